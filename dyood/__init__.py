@@ -1,0 +1,1 @@
+"""Learning on dynamic graphs under distribution shift."""

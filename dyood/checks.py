@@ -1,0 +1,45 @@
+"""Argument checks shared by the operators and the graph. Each error names its argument."""
+
+import torch
+from torch import Tensor
+
+from dyood.errors import InputError
+
+_INDEX_DTYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+
+
+def check_shape(name: str, tensor: Tensor, *expected: int | str) -> None:
+    """Require a tensor of this shape. A string stands for any size."""
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
+    if tensor.dim() != len(expected) or any(
+        not isinstance(want, str) and want != size for want, size in zip(expected, tensor.shape, strict=True)
+    ):
+        raise InputError(f"{name} must have shape [{', '.join(map(str, expected))}], got {list(tensor.shape)}")
+
+
+def check_integer(name: str, tensor: Tensor) -> None:
+    if tensor.dtype not in _INDEX_DTYPES:
+        raise TypeError(f"{name} must hold integers, got {tensor.dtype}")
+
+
+def check_index(name: str, index: Tensor, size: int) -> None:
+    """Require integers in [0, size). This reads from the device."""
+    check_integer(name, index)
+    if index.numel():
+        low, high = (int(bound) for bound in torch.aminmax(index))
+        if low < 0 or high >= size:
+            raise InputError(f"{name} must lie in [0, {size}), got {low if low < 0 else high}")
+
+
+def check_floating(**tensors: Tensor) -> None:
+    for name, tensor in tensors.items():
+        if not tensor.is_floating_point():
+            raise TypeError(f"{name} must hold floating-point numbers, got {tensor.dtype}")
+
+
+def check_same_device(**tensors: Tensor) -> None:
+    (first_name, first), *others = tensors.items()
+    for name, tensor in others:
+        if tensor.device != first.device:
+            raise InputError(f"{name} is on device {tensor.device}, but {first_name} is on {first.device}")
