@@ -1,0 +1,153 @@
+"""Inductive features for a graph that has none, from each node's past links only."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from dyood.data.graph import DynamicGraph
+
+# Half-lives are in snapshots; 0 counts the current snapshot alone. Fading keeps a count bounded as time passes.
+_LINK_HALF_LIVES = (0, 1, 4, 32)
+_OTHER_COUNTS = (("active", 4), ("active", 32), ("new_partners", 4), ("new_partners", 32), ("repeats", 4))
+_PARTNER_MEANS = ("partner_links", "partner_youth")
+_PARTNER_HALF_LIFE = 4
+_LONGEST_GAP = 1024
+_QUERY_BLOCK = 1 << 14
+
+
+class ActivityFeatures:
+    """What the links of snapshots ``<= time`` say about the state (node, time).
+
+    A column ``NAME_H`` is ``log(1 + count)``, where an event's weight halves every H snapshots:
+
+    - ``links`` (``out_links`` and ``in_links`` when directed): the node's links;
+    - ``active``: snapshots in which it had a link;
+    - ``new_partners`` and ``repeats``: links of a pair for the first time, and for a later time.
+
+    ``partner_links`` and ``partner_youth`` are the partners' ``log(1 + links)`` and ``youth`` at the time of linking,
+    averaged with more weight on recent links. ``recency`` and ``youth`` are ``1 / (1 + snapshots)`` since the node's
+    last and first link, ``seen`` says whether it has had one, and ``side`` is 1 for a bipartite graph's targets.
+    A node without history has zeros but for ``side``. Snapshots past the graph's last count as empty.
+
+    One row is stored for each snapshot in which a node has a link, so memory is O(links).
+
+    Example:
+        >>> from dyood.data.graph import DynamicGraph
+        >>> activity = ActivityFeatures(DynamicGraph(torch.tensor([[0, 1], [1, 2]]), torch.tensor([0, 1])))
+        >>> x = activity.at(torch.tensor([0, 1, 2]), torch.tensor([1, 1, 0]))
+        >>> x[:, activity.names.index("recency")].tolist()
+        [0.5, 1.0, 0.0]
+    """
+
+    def __init__(self, graph: DynamicGraph) -> None:
+        kinds = ("out_links", "in_links") if graph.directed else ("links",)
+        self._counts = (*((kind, life) for kind in kinds for life in _LINK_HALF_LIVES), *_OTHER_COUNTS)
+        self._num_snapshots, self._num_sources = graph.num_snapshots, graph.num_sources
+        self._first_seen = graph.first_seen.numpy()
+        self.names: tuple[str, ...] = (
+            *(f"{kind}_{life}" for kind, life in self._counts),
+            *_PARTNER_MEANS,
+            *("recency", "youth", "seen"),
+            *(("side",) if graph.bipartite else ()),
+        )
+        self._fading = _fading_table([*(life for _, life in self._counts), *[np.inf] * len(_PARTNER_MEANS)])
+        self._keys = self._state_keys(graph)
+        self._rows = np.zeros((len(self._keys), self._fading.shape[1]), np.float32)
+        self._accumulate(graph)
+
+    def _state_keys(self, graph: DynamicGraph) -> NDArray[np.int64]:
+        """``node * T + time`` of the states that have a link, sorted, after a -1 for the row of no history."""
+        keys = (graph.edge_index * self._num_snapshots + graph.edge_time).numpy().ravel()
+        keys.sort()
+        return np.concatenate([[-1], torch.from_numpy(keys).unique_consecutive().numpy()])
+
+    def _accumulate(self, graph: DynamicGraph) -> None:
+        """Fill the rows in order of time, each from its node's previous row and the snapshot's links."""
+        repeated = repeated_links(graph).numpy()
+        next_row = np.searchsorted(self._keys, np.arange(graph.num_nodes) * self._num_snapshots)
+        position, last_active = np.zeros_like(next_row), np.zeros_like(next_row)
+        link_columns = [
+            column
+            for column, (kind, life) in enumerate(self._counts)
+            if kind.endswith("links") and life == _PARTNER_HALF_LIFE
+        ]
+        for time in np.flatnonzero(np.diff(graph.ptr)).tolist():
+            nodes = graph.active_nodes(time).numpy()
+            position[nodes] = np.arange(len(nodes))
+            ends = position[graph.links(time).numpy()]
+            events = _count_events(ends, repeated[graph.ptr[time] : graph.ptr[time + 1]], len(nodes))
+            age, row = time - self._first_seen[nodes], next_row[nodes]
+            values = self._faded(np.where(age > 0, row - 1, 0), time - last_active[nodes])
+            for column, (kind, _) in enumerate(self._counts):
+                values[:, column] += events[kind]
+
+            weight = values[:, link_columns].sum(axis=1)
+            for column, trait in enumerate((np.log1p(weight), 1 / (1 + age)), start=len(self._counts)):
+                total = np.bincount(ends.ravel(), trait[ends[::-1]].ravel())
+                values[:, column] += (total - events["links"] * values[:, column]) / weight
+            self._rows[row] = values
+            next_row[nodes], last_active[nodes] = row + 1, time
+
+    def _faded(self, row: NDArray[np.int64], gap: NDArray[np.int64]) -> NDArray[np.float32]:
+        return self._rows.take(row, axis=0) * self._fading.take(gap, axis=0, mode="clip")
+
+    def at(self, node: Tensor, time: Tensor) -> Tensor:
+        """``[n, len(names)]`` float32 features of the states (node, time)."""
+        nodes, times = node.cpu().long().numpy(), time.cpu().long().numpy()
+        x = np.empty((len(nodes), len(self.names)), np.float32)
+        # Sorted queries walk the rows in order, and a block's temporaries stay in cache.
+        order = np.argsort(nodes)
+        for start in range(0, len(order), _QUERY_BLOCK):
+            block = order[start : start + _QUERY_BLOCK]
+            x[block] = self._describe(nodes[block], times[block])
+        return torch.from_numpy(x)
+
+    def _describe(self, node: NDArray[np.int64], time: NDArray[np.int64]) -> NDArray[np.float32]:
+        origin = node * self._num_snapshots
+        row = np.searchsorted(self._keys, origin + time.clip(-1, self._num_snapshots - 1), side="right") - 1
+        seen = self._keys[row] >= origin
+        gap, age = (time - (self._keys[row] - origin)) * seen, (time - self._first_seen[node]) * seen
+        values = self._faded(row * seen, gap)
+        # NumPy gives an element the same bits wherever it stands in a contiguous array; torch's kernels need not.
+        counts = np.log1p(np.ascontiguousarray(values[:, : len(self._counts)]))
+        columns = [counts, values[:, len(self._counts) :], seen / (1 + gap), seen / (1 + age), seen]
+        if self._num_sources is not None:
+            columns.append(node >= self._num_sources)
+        return np.column_stack([column.astype(np.float32, copy=False) for column in columns])
+
+
+def repeated_links(graph: DynamicGraph) -> Tensor:
+    """``[E]`` whether each link's pair was also linked in an earlier snapshot."""
+    pair = graph.link_keys(graph.edge_index[0], graph.edge_index[1], 0).numpy()
+    order = np.argsort(pair * graph.num_snapshots + graph.edge_time.numpy())
+    pair = pair[order]
+    repeated = np.zeros(len(pair), bool)
+    repeated[order[1:][pair[1:] == pair[:-1]]] = True
+    return torch.from_numpy(repeated)
+
+
+def _count_events(ends: NDArray[np.int64], repeated: NDArray[np.bool_], size: int) -> dict[str, NDArray[np.int64]]:
+    """What happened to each of the ``size`` nodes of one snapshot, whose links are ``ends``."""
+    outgoing, incoming = (np.bincount(end, minlength=size) for end in ends)
+    links, repeats = outgoing + incoming, np.bincount(ends[:, repeated].ravel(), minlength=size)
+    return {
+        "out_links": outgoing,
+        "in_links": incoming,
+        "links": links,
+        "active": np.ones_like(links),
+        "new_partners": links - repeats,
+        "repeats": repeats,
+    }
+
+
+def _fading_table(half_lives: list[float]) -> NDArray[np.float32]:
+    """``[gap, column]`` share of a value that is left after ``gap`` snapshots."""
+    rates = np.array([0.5 ** (1 / life) if life else 0.0 for life in half_lives])
+    table = rates ** np.arange(_LONGEST_GAP + 1)[:, None]
+    return np.where(table < 1e-9, 0, table).astype(np.float32)  # Denormal products are slow.
