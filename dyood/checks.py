@@ -43,3 +43,10 @@ def check_same_device(**tensors: Tensor) -> None:
     for name, tensor in others:
         if tensor.device != first.device:
             raise InputError(f"{name} is on device {tensor.device}, but {first_name} is on {first.device}")
+
+
+def check_count(least: int, **counts: int | None) -> None:
+    """Require whole numbers of at least ``least``, or None."""
+    for name, count in counts.items():
+        if count is not None and (not hasattr(count, "__index__") or count < least):
+            raise InputError(f"{name} must be a whole number of at least {least}, got {count!r}")

@@ -1,0 +1,33 @@
+// One backend's table of kernels. The build compiles this file once per instruction set, and twice with DYOOD_GPU: by
+// nvcc, and for the host, where it plays the GPU kernels so that they can be tested anywhere.
+#ifdef DYOOD_GPU
+#include "attention/gpu.h"
+#include "laplacian/gpu.h"
+#include "link_intervention/gpu.h"
+#include "node_intervention/gpu.h"
+#else
+#include "attention/cpu_backward.h"
+#include "attention/cpu_forward.h"
+#include "laplacian/cpu.h"
+#include "link_intervention/cpu.h"
+#include "node_intervention/cpu.h"
+#endif
+
+namespace dyood::DYOOD_BACKEND {
+
+const Kernel* kernels() {
+  static const Kernel table[] = {
+      DYOOD_KERNEL(attention_forward, AttentionArgs),
+      DYOOD_KERNEL(attention_backward, AttentionArgs),
+      DYOOD_KERNEL(link_intervention_forward, LinkForwardArgs),
+      DYOOD_KERNEL(link_intervention_backward, LinkBackwardArgs),
+      DYOOD_KERNEL(node_intervention_forward, NodeForwardArgs),
+      DYOOD_KERNEL(node_intervention_backward, NodeBackwardArgs),
+      DYOOD_KERNEL(laplacian_forward, LaplacianForwardArgs),
+      DYOOD_KERNEL(laplacian_backward, LaplacianBackwardArgs),
+      {},
+  };
+  return table;
+}
+
+}  // namespace dyood::DYOOD_BACKEND

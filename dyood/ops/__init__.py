@@ -1,0 +1,20 @@
+"""Fused operators, each with a plain-torch reference. Importing them loads only torch and NumPy."""
+
+from dyood.ops.attention import disentangled_attention, disentangled_attention_reference
+from dyood.ops.intervention import intervention_losses, intervention_losses_reference
+from dyood.ops.laplacian import PairIndex, laplacian_quadratic_form, laplacian_quadratic_form_reference
+from dyood.ops.neighborhood import CompactNeighborhood, DynamicNeighborhood, EdgeHistory, Neighborhood
+
+__all__ = [
+    "CompactNeighborhood",
+    "DynamicNeighborhood",
+    "EdgeHistory",
+    "Neighborhood",
+    "PairIndex",
+    "disentangled_attention",
+    "disentangled_attention_reference",
+    "intervention_losses",
+    "intervention_losses_reference",
+    "laplacian_quadratic_form",
+    "laplacian_quadratic_form_reference",
+]

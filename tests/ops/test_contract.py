@@ -1,0 +1,158 @@
+"""What every operator promises: derivatives, compilation, autocast, strides, streams and determinism."""
+
+import pytest
+import torch
+from operator_checks import random_edges, values_and_gradients
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from dyood import ops
+from dyood.ops import native
+
+
+def attention(size, make):
+    hood = ops.DynamicNeighborhood(*random_edges(size, 3, 8 * size, make(1).device, hub_share=0.2), size, 3)
+    return lambda *qkv: ops.disentangled_attention(*qkv, hood), [make(3, size, 2, 4) for _ in range(3)]
+
+
+def link_intervention(size, make):
+    target = (make(5 * size) > 0).float()
+    return lambda *inputs: ops.intervention_losses(*inputs, target), [make(5 * size), make(70).sigmoid()]
+
+
+def node_intervention(size, make):
+    target = make(size, 3).argmax(1)
+    return lambda *inputs: ops.intervention_losses(*inputs, target), [make(size, 3), make(4, 3).sigmoid()]
+
+
+def laplacian(size, make):
+    basis = make(size, 3)
+    pairs, _ = random_edges(size, 1, 4 * size, basis.device)
+    return lambda weight: ops.laplacian_quadratic_form(pairs, weight, basis.to(weight)), [make(2, 4 * size).sigmoid()]
+
+
+@pytest.fixture(params=[attention, link_intervention, node_intervention, laplacian])
+def case(request):
+    """Builds (function, its differentiable inputs) of a given size."""
+    return lambda size, device, dtype=torch.float32: request.param(
+        size, lambda *shape: torch.randn(shape, dtype=dtype).to(device)
+    )
+
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def assert_identical(first, second):
+    for a, b in zip(first, second, strict=True):
+        assert torch.equal(a, b)
+
+
+def test_gradcheck(case, kernel_device):
+    function, inputs = case(4, kernel_device, torch.float64)
+    assert torch.autograd.gradcheck(function, [tensor.requires_grad_() for tensor in inputs], fast_mode=True)
+
+
+def test_a_second_derivative_raises(case):
+    function, inputs = case(4, "cpu")
+    first = inputs[0].requires_grad_()
+    (grad,) = torch.autograd.grad(function(*inputs)[0].square().sum(), first, create_graph=True)
+    with pytest.raises(RuntimeError, match="differentiate twice"):
+        grad.sum().backward()
+
+
+class RecordOperators(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator.namespace == "dyood":
+            self.calls.append((operator, args))
+        return operator(*args, **(kwargs or {}))
+
+
+def test_opcheck(case, device):
+    function, inputs = case(6, device)
+    with RecordOperators() as recorder:
+        values_and_gradients(function, inputs)
+    assert any("backward" in operator.name() for operator, _ in recorder.calls)
+    for operator, args in recorder.calls:
+        if "backward" in operator.name():
+            args = torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, args)
+        torch.library.opcheck(operator, args)
+
+
+def test_compiles_as_one_graph(case, device):
+    function, inputs = case(6, device)
+    compiled = torch.compile(function, fullgraph=True)
+    torch.testing.assert_close(values_and_gradients(compiled, inputs), values_and_gradients(function, inputs))
+
+
+def test_autocast_keeps_float32_results(case, device):
+    function, inputs = case(6, device)
+    with torch.autocast(device.type, torch.bfloat16):
+        got = values_and_gradients(function, inputs)
+        mixed = values_and_gradients(function, [inputs[0].bfloat16(), *inputs[1:]])
+    assert_identical(got, values_and_gradients(function, inputs))
+    torch.testing.assert_close(mixed[0].float(), got[0], atol=0.1, rtol=0.05)
+
+
+def test_strided_and_misaligned_inputs(case, kernel_device):
+    function, inputs = case(9, kernel_device)
+    expected = values_and_gradients(function, inputs)
+    strided = [torch.stack([tensor, tensor], -1)[..., 1] for tensor in inputs]
+    shifted = [torch.cat([tensor.new_zeros(1), tensor.flatten()])[1:].view_as(tensor) for tensor in inputs]
+    assert_identical(values_and_gradients(function, strided), expected)
+    assert_identical(values_and_gradients(function, shifted), expected)
+
+
+def test_any_number_of_threads_gives_the_same_bits(case, kernel_device):
+    function, inputs = case(3000, kernel_device)
+    threads = torch.get_num_threads()
+    results = []
+    try:
+        for count in (1, 2, 5):
+            torch.set_num_threads(count)
+            results.append(values_and_gradients(function, inputs))
+    finally:
+        torch.set_num_threads(threads)
+    assert_identical(results[0], results[1])
+    assert_identical(results[0], results[2])
+
+
+def test_a_device_without_kernels_runs_the_reference(case, monkeypatch):
+    function, inputs = case(6, "cpu", torch.float64)
+    expected = values_and_gradients(function, inputs)
+    monkeypatch.setattr(native, "has_kernels", lambda device: False)
+    monkeypatch.setattr(native, "launch", None)
+    torch.testing.assert_close(values_and_gradients(function, inputs), expected)
+
+
+def test_a_device_without_kernels_warns_once():
+    with pytest.warns(UserWarning, match="no xpu kernels") as caught:
+        assert not native.has_kernels(torch.device("xpu"))
+        assert not native.has_kernels(torch.device("xpu"))
+    assert len(caught) == 1
+
+
+@needs_cuda
+def test_side_stream_and_graph_capture(case):
+    function, inputs = case(300, "cuda")
+
+    def step():
+        leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+        outputs = function(*leaves)
+        loss = sum(out.square().sum() for out in (outputs if isinstance(outputs, tuple) else [outputs]))
+        return [loss.detach(), *torch.autograd.grad(loss, leaves)]
+
+    expected, stream = step(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        on_side = step()
+    stream.synchronize()
+    assert_identical(on_side, expected)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = step()
+    inputs[0].mul_(0.5)
+    graph.replay()
+    assert_identical(captured, step())
