@@ -1,24 +1,6 @@
-"""Named data sets."""
+"""Named data sets, and the synthetic feature shift. ``docs/datasets.md`` describes them."""
 
-from __future__ import annotations
+from dyood.data.datasets.catalog import DATASET_NAMES, load_dataset
+from dyood.data.datasets.feature_shift import with_feature_shift
 
-from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
-
-from dyood.data.dataset import Dataset, Split
-from dyood.data.datasets.demo import demo_links, demo_nodes
-from dyood.errors import InputError
-
-_LOADERS = {"demo": demo_links, "demo-nodes": demo_nodes}
-DATASET_NAMES = tuple(_LOADERS)
-
-
-def load_dataset(name: str, root: str | Path | None = None, *, split: Sequence[float] | str | None = None) -> Dataset:
-    """Load a named data set."""
-    if name not in _LOADERS:
-        raise InputError(f"there is no data set {name!r}; choose from {', '.join(DATASET_NAMES)}")
-    dataset = _LOADERS[name]()
-    if split is None:
-        return dataset
-    return replace(dataset, split=Split.of(split, dataset.graph.num_snapshots, dataset.task))
+__all__ = ["DATASET_NAMES", "load_dataset", "with_feature_shift"]

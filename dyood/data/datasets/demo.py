@@ -13,14 +13,16 @@ from numpy.typing import NDArray
 from dyood.data.dataset import Dataset, Split
 from dyood.data.graph import DynamicGraph, NodeLabels
 
-_SNAPSHOTS, _FIRST_TEST = 12, 9
+SIZES = (8, 1, 3)
+
+_SNAPSHOTS, _FIRST_TEST = sum(SIZES), sum(SIZES[:2])
 _WIDTH = 8
 _STRAY_SHARE = 0.08
 
 Indices = NDArray[np.int64]
 
 
-def demo_links() -> Dataset:
+def demo_links(split: Split) -> Dataset:
     """600 nodes that link within their community, and before the test snapshots mostly within their trend too.
 
     The held-out links never follow the trend, and have other hubs.
@@ -49,13 +51,13 @@ def demo_links() -> Dataset:
 
     return Dataset(
         graph(links_each=700, trend_share=0.8, unevenness=0.5),
-        Split(range(1, _FIRST_TEST - 1), range(_FIRST_TEST - 1, _FIRST_TEST), range(_FIRST_TEST, _SNAPSHOTS)),
+        split,
         shifted=graph(links_each=350, trend_share=0.0, unevenness=1.0),
-        notes=("Generated data: half of the features predict links until the test snapshots, and then stop.",),
+        notes=("Generated data: half of the features predict links before snapshot 9, and then stop.",),
     )
 
 
-def demo_nodes() -> Dataset:
+def demo_nodes(split: Split) -> Dataset:
     """1,200 nodes to be classified by community on arrival. Before the test snapshots, the trend mostly names it."""
     rng = np.random.default_rng(0)
     arrivals, links_each, num_classes = 100, 500, 4
@@ -76,9 +78,9 @@ def demo_nodes() -> Dataset:
     )
     return Dataset(
         graph,
-        Split(range(_FIRST_TEST - 1), range(_FIRST_TEST - 1, _FIRST_TEST), range(_FIRST_TEST, _SNAPSHOTS)),
+        split,
         task="node",
-        notes=("Generated data: half of the features predict the label until the test snapshots, and then stop.",),
+        notes=("Generated data: half of the features predict the label before snapshot 9, and then stop.",),
     )
 
 
