@@ -44,6 +44,7 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #1c1c1c; background: #fff; m
        padding: 0 1rem; overflow-wrap: break-word }
 h1 { font-size: 1.8rem; margin-bottom: .4rem }
 h2 { font-size: 1.25rem; margin-top: 2.2rem; border-bottom: 1px solid #ddd }
+pre { white-space: pre-wrap; font-size: .85rem; background: #f6f6f6; padding: .7rem }
 figure { margin: 1rem 0 }
 img { width: 100% }
 figcaption { color: #555; font-size: .9rem }
