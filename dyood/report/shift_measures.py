@@ -9,6 +9,7 @@ import numpy as np
 
 from dyood.report.shift_totals import NUM_MOMENTS, Floats, Totals
 
+COUNT_FORMAT = ",.0f"
 EIGENVALUES = np.linspace(0, 2, 201)
 
 
@@ -20,6 +21,8 @@ class Measure(NamedTuple):
     format: str
 
     def text(self, value: float) -> str:
+        if self.format == COUNT_FORMAT and value < 10:  # A mean of 0.4 links is not 0.
+            return f"{value:.2g}"
         return "n/a" if np.isnan(value) else format(value, self.format)
 
 
@@ -77,8 +80,8 @@ def _known_mean(values: Floats) -> Floats:
     return ratio(np.nansum(values, axis=1), np.isfinite(values).sum(axis=1))
 
 
-LINKS = Measure("Links", lambda totals, _: totals.ends / 2, ",.0f")
-NODES = Measure("Nodes", lambda totals, _: totals.nodes, ",.0f")
+LINKS = Measure("Links", lambda totals, _: totals.ends / 2, COUNT_FORMAT)
+NODES = Measure("Nodes", lambda totals, _: totals.nodes, COUNT_FORMAT)
 DEGREE = Measure("Mean degree", lambda totals, _: ratio(totals.ends, totals.nodes), ",.2f")
 NEW_NODES = Measure("New nodes", lambda totals, _: ratio(totals.new_nodes, totals.nodes), ".0%")
 REPEATS = Measure("Repeated links", lambda totals, _: ratio(totals.repeated_ends, totals.ends), ".0%")

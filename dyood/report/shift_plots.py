@@ -10,7 +10,7 @@ import numpy as np
 
 from dyood.data.dataset import Split
 from dyood.report import page
-from dyood.report.shift_measures import CORRELATION, EIGENVALUES, Measure, ratio, spectrum
+from dyood.report.shift_measures import CORRELATION, COUNT_FORMAT, EIGENVALUES, Measure, ratio, spectrum
 from dyood.report.shift_totals import DEGREE_BINS, Totals
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def _label_values(axes: Axes, measure: Measure) -> None:
 
     low, high = axes.get_ylim()
     axes.set_ylim(min(low, 0) if measure is CORRELATION else 0, max(1.03 * high, 0.01))
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=measure.format == ",.0f"))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=measure.format == COUNT_FORMAT))
     axes.yaxis.set_major_formatter(PercentFormatter(1) if measure.format.endswith("%") else "{x:,.10g}")
 
 
