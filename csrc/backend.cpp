@@ -8,9 +8,13 @@
 #else
 #include "attention/cpu_backward.h"
 #include "attention/cpu_forward.h"
+#include "feed_forward/cpu.h"
+#include "kmeans/cpu.h"
 #include "laplacian/cpu.h"
 #include "link_intervention/cpu.h"
 #include "node_intervention/cpu.h"
+#include "pair_dot/cpu.h"
+#include "projection/cpu.h"
 #endif
 
 namespace dyood::DYOOD_BACKEND {
@@ -25,6 +29,15 @@ const Kernel* kernels() {
       DYOOD_KERNEL(node_intervention_backward, NodeBackwardArgs),
       DYOOD_KERNEL(laplacian_forward, LaplacianForwardArgs),
       DYOOD_KERNEL(laplacian_backward, LaplacianBackwardArgs),
+#ifndef DYOOD_GPU
+      DYOOD_KERNEL(feed_forward_forward, FeedForwardArgs),
+      DYOOD_KERNEL(feed_forward_backward, FeedForwardArgs),
+      DYOOD_KERNEL(projection_forward, ProjectionArgs),
+      DYOOD_KERNEL(projection_backward, ProjectionArgs),
+      DYOOD_KERNEL(pair_dot_forward, PairDotArgs),
+      DYOOD_KERNEL(pair_dot_backward, PairDotArgs),
+      DYOOD_KERNEL(kmeans_step, KMeansArgs),
+#endif
       {},
   };
   return table;

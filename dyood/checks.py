@@ -1,5 +1,7 @@
 """Argument checks shared by the operators and the graph. Each error names its argument."""
 
+from collections.abc import Collection
+
 import torch
 from torch import Tensor
 
@@ -50,3 +52,8 @@ def check_count(least: int, **counts: int | None) -> None:
     for name, count in counts.items():
         if count is not None and (not hasattr(count, "__index__") or count < least):
             raise InputError(f"{name} must be a whole number of at least {least}, got {count!r}")
+
+
+def check_choice(name: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}; got {value!r}")

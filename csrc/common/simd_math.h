@@ -1,4 +1,4 @@
-// Exponentials and logarithms of vectors, to about the rounding error of their type.
+// Exponentials, logarithms and roots of vectors, to about the rounding error of their type.
 #pragma once
 
 #include "common/simd.h"
@@ -46,6 +46,16 @@ template <class V> DYOOD_INLINE V log_one_plus(V x) {
 #pragma GCC unroll 17
   for (int term = kTerms - 2; term >= 0; --term) sum = sum * square + T(2) / (2 * term + 1);
   return sum * ratio;
+}
+
+template <class V> DYOOD_INLINE V square_root(V x) {
+#if defined(__AVX512F__)
+  if constexpr (kSingle<V>) return _mm512_maskz_sqrt_ps(0xffff, x);
+#elif defined(__AVX2__)
+  if constexpr (kSingle<V>) return _mm256_sqrt_ps(x);
+#endif
+  for (int lane = 0; lane < kWidth<V>; ++lane) x[lane] = sqrt(x[lane]);
+  return x;
 }
 
 // log(x) for x >= 1.

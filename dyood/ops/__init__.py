@@ -4,6 +4,7 @@ from dyood.ops.attention import disentangled_attention, disentangled_attention_r
 from dyood.ops.intervention import intervention_losses, intervention_losses_reference
 from dyood.ops.laplacian import PairIndex, laplacian_quadratic_form, laplacian_quadratic_form_reference
 from dyood.ops.neighborhood import CompactNeighborhood, DynamicNeighborhood, EdgeHistory, Neighborhood
+from dyood.ops.pair_dot import pair_dot
 
 __all__ = [
     "CompactNeighborhood",
@@ -17,4 +18,5 @@ __all__ = [
     "intervention_losses_reference",
     "laplacian_quadratic_form",
     "laplacian_quadratic_form_reference",
+    "pair_dot",
 ]

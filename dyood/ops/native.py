@@ -55,6 +55,13 @@ def has_kernels(device: torch.device) -> bool:
     return False
 
 
+def fuses_dense(*tensors: Tensor) -> bool:
+    """Whether the small dense operators run fused. They have CPU kernels only; elsewhere they are plain torch."""
+    dtype = tensors[0].dtype
+    same = all(tensor.is_cpu and tensor.dtype == dtype for tensor in tensors)
+    return same and dtype in (torch.float32, torch.float64) and _cpu_backend != EMULATED_GPU
+
+
 def capturing(device: torch.device) -> bool:
     """Whether a CUDA graph is being captured, which forbids reading from the device."""
     return device.type == "cuda" and torch.cuda.is_current_stream_capturing()

@@ -102,6 +102,8 @@ class EdgeHistory:
 class Neighborhood:
     """A checked attention index on one device. ``query_shape`` and ``key_shape`` are the leading sizes of q and k."""
 
+    num_snapshots: int
+
     def __init__(
         self, spans: Spans, query_shape: tuple[int, ...], key_shape: tuple[int, ...], device: torch.device
     ) -> None:
@@ -125,6 +127,10 @@ class Neighborhood:
         moved._place(torch.device(device))
         return moved
 
+    def key_times(self) -> Tensor:
+        """The snapshot of each row of k, flattened."""
+        raise NotImplementedError
+
     def pairs(self) -> Tensor:
         """``[2, P]`` (key row, query row) of every attended pair. P can be far larger than the number of edges."""
         spans = self._spans
@@ -145,11 +151,15 @@ class CompactNeighborhood(Neighborhood):
 
     def __init__(self, spans: Spans, key_node: Tensor, key_time: Tensor, device: torch.device) -> None:
         self.key_node, self.key_time = key_node, key_time
+        self.num_snapshots = int(key_time.max()) + 1 if len(key_time) else 0
         super().__init__(spans, (len(spans.query_row) + len(spans.idle_row),), (spans.keys,), device)
 
     def _place(self, device: torch.device) -> None:
         super()._place(device)
         self.key_node, self.key_time = self.key_node.to(device), self.key_time.to(device)
+
+    def key_times(self) -> Tensor:
+        return self.key_time
 
 
 class DynamicNeighborhood(Neighborhood):
@@ -180,6 +190,9 @@ class DynamicNeighborhood(Neighborhood):
         spans = history._spans(np.arange(count), row_of_state)
         spans = spans._replace(idle_row=np.sort(spans.idle_row), key_row=row_of_state[spans.key_row], keys=count)
         super().__init__(spans, shape, shape, edge_index.device)
+
+    def key_times(self) -> Tensor:
+        return torch.arange(self.num_snapshots, device=self.device)[:, None].expand(self.key_shape).flatten()
 
 
 def _array(index: Tensor) -> Integers:

@@ -56,9 +56,7 @@ def test_the_gradient_of_the_variance_survives_cancellation(kernel_device, gate_
 
 
 @pytest.mark.parametrize("dtype", list(TOLERANCE))
-@pytest.mark.parametrize(
-    ("samples", "classes", "count"), [(1, 2, 1), (70, 5, 9), (700, 47, 12), (0, 3, 4), (9, 3, 0)]
-)
+@pytest.mark.parametrize(("samples", "classes", "count"), [(1, 2, 1), (70, 5, 9), (700, 47, 12), (0, 3, 4), (9, 3, 0)])
 def test_nodes(kernel_device, samples, classes, count, dtype):
     logits, gates = 3 * torch.randn(samples, classes), torch.rand(count, classes)
     target = torch.randint(classes, (samples,), device=kernel_device)
