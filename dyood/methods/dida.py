@@ -1,0 +1,80 @@
+"""DIDA (Zhang et al., NeurIPS 2022), as stated in the I-DIDA paper (arXiv 2311.14255) with no environment loss."""
+
+import torch
+from torch import Tensor
+
+from dyood.data.graph import States
+from dyood.errors import InputError
+from dyood.methods import erm
+from dyood.methods.attention_encoder import AttentionEncoder
+from dyood.methods.heads import LinearClassifier
+from dyood.methods.method import Method, Settings
+from dyood.methods.model import Model, Prediction
+from dyood.methods.protocols import Batch, Objective, Problem, Task
+from dyood.nn import ranks
+from dyood.nn.intervention import InterventionLoss, sample_losses
+from dyood.ops import pair_dot
+
+NODE_DEFAULTS: Settings = erm.NODE_DEFAULTS | {"interventions": 100}
+
+
+class Intervention(Objective):
+    """Task loss + ``intervention_weight`` * the variance of the loss under replaced variant patterns (Eq. 12-14).
+
+    In the node task a second classifier learns the variant patterns' logits, without changing the encoder (Eq. 25).
+
+    Departures from the paper: gates are detached, and a ReLU separates the layers, as in the authors' code. That code
+    also scales the variance by S^2, which dyood does not, so its weights do not carry over.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        width: int,
+        *,
+        intervention_weight: float = 1.0,
+        interventions: int = 1000,
+        sampling: str = "spatiotemporal",
+    ) -> None:
+        super().__init__(problem, width)
+        self.intervention_weight = intervention_weight
+        self.intervention = InterventionLoss(interventions, sampling)
+        self.variant_head = LinearClassifier(problem, width) if problem.task == "node" else None
+        self.capturable = sampling == "spatiotemporal"
+
+    def prepare(self, model: Model, task: Task) -> None:
+        if not model.encoder.has_variant:
+            raise InputError("this objective needs variant patterns, which the chosen encoder does not have")
+        self.steps = task.steps
+
+    def forward(self, model: Model, batch: Batch) -> Tensor:
+        prediction = model(batch)
+        variant = prediction.encoding.variant
+        # Without disentangling there is nothing to intervene on.
+        return prediction.risk + (0 if variant is None else self.penalty(model, batch, prediction, variant.detach()))
+
+    def penalty(self, model: Model, batch: Batch, prediction: Prediction, variant: Tensor) -> Tensor | float:
+        if not self.intervention_weight:
+            return 0
+        logits = self._variant_logits(variant, batch.rows)
+        shortcut = 0 if self.variant_head is None else ranks.batch_mean(sample_losses(logits, batch.target))
+        sampling = self.intervention.sampling
+        gates = self._logits_at_every_step(model, batch) if sampling == "temporal" else logits.detach()
+        time = batch.samples.time.to(model.device) if sampling == "spatial" else None
+        variance = self.intervention(prediction.logits, gates.sigmoid(), batch.target, time)
+        return self.intervention_weight * variance + shortcut
+
+    def _variant_logits(self, variant: Tensor, rows: Tensor) -> Tensor:
+        return pair_dot(variant, variant, rows) if self.variant_head is None else self.variant_head(variant, rows, None)
+
+    @torch.no_grad()
+    def _logits_at_every_step(self, model: Model, batch: Batch) -> Tensor:
+        nodes, rows = batch.samples.nodes.unique(return_inverse=True)
+        steps = torch.tensor(self.steps)
+        states = States(nodes.repeat(len(steps)), steps.repeat_interleave(len(nodes)))
+        variant = model.encoder(*model.plan(batch.samples.graph, states)).variant
+        rows = rows.to(model.device)
+        return torch.stack([self._variant_logits(part, rows) for part in variant.tensor_split(len(steps))])
+
+
+DIDA = Method(AttentionEncoder, Intervention, node_defaults=NODE_DEFAULTS)

@@ -1,0 +1,46 @@
+"""I-DIDA (Zhang et al., arXiv 2311.14255)."""
+
+from torch import Tensor
+
+from dyood.methods import dida
+from dyood.methods.attention_encoder import AttentionEncoder
+from dyood.methods.method import Method
+from dyood.methods.model import Model, Prediction
+from dyood.methods.protocols import Batch, Problem
+from dyood.nn.environments import EnvironmentInference, EnvironmentLoss
+
+
+class InvariancePromotion(dida.Intervention):
+    """DIDA's loss + ``environment_weight`` * the variance of the loss among inferred environments (Eq. 11, 15-17).
+
+    The paper leaves open how a link gets an environment: here it takes its source's. The states of the training
+    samples are clustered, each counted once per sample. DIDA's departures apply too.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        width: int,
+        *,
+        intervention_weight: float = 1.0,
+        interventions: int = 1000,
+        sampling: str = "spatiotemporal",
+        environment_weight: float = 1.0,
+        environments: int = 4,
+    ) -> None:
+        super().__init__(
+            problem, width, intervention_weight=intervention_weight, interventions=interventions, sampling=sampling
+        )
+        self.environment_weight = environment_weight
+        self.infer_environments = EnvironmentInference(width, environments)
+        self.environment_loss = EnvironmentLoss(environments)
+
+    def penalty(self, model: Model, batch: Batch, prediction: Prediction, variant: Tensor) -> Tensor | float:
+        penalty = super().penalty(model, batch, prediction, variant)
+        if not self.environment_weight:
+            return penalty
+        environment = self.infer_environments(variant, batch.rows[0])
+        return penalty + self.environment_weight * self.environment_loss(prediction.losses, environment)
+
+
+IDIDA = Method(AttentionEncoder, InvariancePromotion, node_defaults=dida.NODE_DEFAULTS)

@@ -1,0 +1,130 @@
+"""Predicting the links of snapshot t + 1 from the states of snapshot t."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from dyood.data.dataset import Dataset
+from dyood.data.graph import DynamicGraph, States, contains, sorted_unique
+from dyood.data.negatives import NegativeSampler, ranking_negatives
+from dyood.errors import InputError
+from dyood.methods.protocols import Problem, Samples
+from dyood.training import metrics
+from dyood.training.scorer import Scorer
+from dyood.training.task import Metrics, Part, SnapshotTask, groups, in_size, is_cold
+
+RANKING_NEGATIVES = 100
+# Evaluation negatives are seeded by their snapshot alone, so every method, seed and split meets the same ones.
+_PAIR_SEED, _RANKING_SEED = 1, 2
+
+
+class LinkTask(SnapshotTask):
+    main_metric = "auc"
+
+    def __init__(self, dataset: Dataset, negatives: str = "active") -> None:
+        super().__init__(dataset)
+        graph, train = self.graph, dataset.split.train
+        self.negatives, self.steps = negatives, range(max(1, train.start) - 1, train.stop - 1)
+        self.problem = Problem("link", in_size(graph), ordered=graph.directed or graph.bipartite)
+        self.needs = f"a snapshot needs a link, and an unlinked pair for the {negatives} negatives"
+        self._sampler = NegativeSampler(graph, range(self.steps.start + 1, train.stop), negatives)
+        self._states = States(self._sampler.node, self._sampler.time - 1)
+        if not self._sampler.positives.numel():
+            raise InputError("the training snapshots after the first have no links to learn from; change --split")
+        if not self._sampler.draw(np.random.default_rng(0)).numel():
+            raise InputError(
+                f"there are no {negatives} negatives: in every training snapshot, each candidate pair is linked. "
+                "A complete graph leaves nothing to predict; a shorter step with --every may help."
+            )
+
+    def seen_states(self) -> States:
+        graph = self.graph
+        links = slice(0, graph.ptr[self.dataset.split.train.stop])
+        keys = sorted_unique((graph.edge_time[links] * graph.num_nodes + graph.edge_index[:, links]).flatten())
+        return States(keys % graph.num_nodes, keys // graph.num_nodes)
+
+    def draw(self, rng: np.random.Generator) -> Samples:
+        positives, negatives = self._sampler.positives, self._sampler.draw(rng)
+        rows = torch.cat([positives, negatives], dim=1)
+        target = torch.zeros(rows.shape[1])
+        target[: positives.shape[1]] = 1
+        return Samples(self.graph, self._states, rows, target, self._environments(negatives, rng))
+
+    def _environments(self, negatives: Tensor, rng: np.random.Generator) -> Tensor | None:
+        """The links' groups, then for each negative the group of a random link of its snapshot."""
+        if self.graph.environment is None:
+            return None
+        ptr, time = np.array(self.graph.ptr), self._sampler.time[negatives[0]].numpy()
+        donors = torch.from_numpy(rng.integers(ptr[time], ptr[time + 1]))
+        own = self.graph.environment[ptr[self.steps.start + 1] : ptr[self.steps.stop + 1]]
+        return torch.cat([own, self.graph.environment[donors]])
+
+    def part(self, graph: DynamicGraph, snapshots: range) -> Part:
+        stored = self.dataset.negatives.get("graph" if graph is self.graph else "shifted")
+        pairs, targets = [], []
+        for time in snapshots:
+            if stored is not None:
+                negatives = stored[time]
+            else:
+                sampler = NegativeSampler(graph, range(time, time + 1), self.negatives)
+                negatives = sampler.node[sampler.draw(np.random.default_rng((_PAIR_SEED, time)))]
+            pairs.append(torch.cat([graph.links(time), negatives], dim=1))
+            targets += [torch.ones(graph.links(time).shape[1]), torch.zeros(negatives.shape[1])]
+        sizes = torch.tensor([0, *(each.shape[1] for each in pairs)])
+        times = torch.tensor(snapshots).repeat_interleave(sizes[1:]) - 1
+        samples = Samples.at(graph, torch.cat(pairs, dim=1), times, torch.cat(targets))
+        return Part(samples, snapshots, sizes.cumsum(0).tolist())
+
+    def main_score(self, logits: NDArray[np.floating], target: NDArray[Any]) -> float | None:
+        return metrics.auc(logits[target == 1], logits[target == 0])
+
+    def snapshot_metrics(self, part: Part, scorer: Scorer) -> list[dict[str, Metrics]]:
+        z = scorer.embed()
+        logits, cold = scorer.logits(part.samples, z).numpy(), is_cold(part.samples)
+        linked = part.samples.target.numpy() == 1
+        rows = []
+        for time, span in zip(part.snapshots, part.spans(), strict=True):
+            ranks, cold_link = _rank_links(part.samples, time, scorer, z)
+            row = {}
+            for (group, member), ranked in zip(groups(cold[span]).items(), groups(cold_link).values(), strict=True):
+                positive, negative = logits[span][member & linked[span]], logits[span][member & ~linked[span]]
+                row[group] = {
+                    "auc": metrics.auc(positive, negative),
+                    "average_precision": metrics.average_precision(positive, negative),
+                    **metrics.ranking_metrics(ranks[ranked]),
+                    "links": len(positive),
+                    "negatives": len(negative),
+                }
+            rows.append(row)
+        return rows
+
+
+def _rank_links(samples: Samples, time: int, scorer: Scorer, z: Tensor) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Each link's rank among its source's negatives, and whether it is cold. Undirected links rank from both ends."""
+    graph, links = samples.graph, samples.graph.links(time)
+    if not links.numel():
+        return np.empty(0), np.empty(0, bool)
+    first, last = torch.searchsorted(samples.states.time, torch.tensor([time - 1, time])).tolist()
+    nodes = samples.states.node[first:last]
+    row_of = torch.empty(graph.num_nodes, dtype=torch.int64).index_copy_(0, nodes, torch.arange(first, last))
+
+    def on(pairs: Tensor) -> Samples:
+        return Samples(graph, samples.states, row_of[pairs], samples.target[:0])
+
+    rng = np.random.default_rng((_RANKING_SEED, time))
+    sources, others = ranking_negatives(graph, time, graph.active_nodes(time), RANKING_NEGATIVES, rng)
+    if not (graph.directed or graph.bipartite):
+        links = torch.cat([links, links.flip(0)], dim=1)
+    links = links[:, contains(sources, links[0].contiguous())]
+    negative = scorer.logits(on(torch.stack([sources.repeat_interleave(RANKING_NEGATIVES), others.flatten()])), z)
+    positive, owner = scorer.logits(on(links), z), torch.searchsorted(sources, links[0].contiguous())
+    ranks = [
+        metrics.ranks_among(scores.numpy(), negative.view(-1, RANKING_NEGATIVES)[owners].numpy())
+        for scores, owners in zip(positive.split(1 << 16), owner.split(1 << 16), strict=True)
+    ]
+    return np.concatenate(ranks), is_cold(on(links))
