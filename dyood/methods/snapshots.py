@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -79,16 +80,13 @@ def plan_hops(
         >>> plan.inputs.node.tolist(), plan.work[0].propagate(torch.tensor([[2.0], [4.0]])).item()
         ([1, 2], 3.0)
     """
-    known = _adjacencies.setdefault(graph, {})
-    if union not in known:
-        known[union] = _Adjacency(graph, union)
-    adjacency = known[union]
+    adjacency = _adjacency(graph, union)
     keys, hops = state_keys(states), []
     begin, degree = adjacency.spans(keys)
     for _ in range(layers):
         counts, own = degree + loops, np.arange(len(keys))
         times = np.repeat(keys % MAX_SNAPSHOTS, degree)
-        source, extra = _rows_among(keys, adjacency.neighbour[concatenated_ranges(begin, degree)] + times)
+        source, extra = rows_among(keys, adjacency.neighbour[concatenated_ranges(begin, degree)] + times)
         if loops:
             source = np.insert(source, degree.cumsum() - degree, own)
         more_begin, more_degree = adjacency.spans(extra)
@@ -98,6 +96,11 @@ def plan_hops(
     return Plan(states_of(keys), hops[::-1])
 
 
+def degrees(graph: DynamicGraph, states: States) -> Integers:
+    """Each state's number of neighbours in its snapshot."""
+    return _adjacency(graph, union=False).spans(state_keys(states))[1]
+
+
 def state_keys(states: States) -> Integers:
     """One integer per state, in the order of (node, time). It does not depend on the size of the graph."""
     return states.node.numpy() * MAX_SNAPSHOTS + states.time.numpy()
@@ -105,6 +108,21 @@ def state_keys(states: States) -> Integers:
 
 def states_of(keys: Integers) -> States:
     return States(*map(torch.from_numpy, np.divmod(keys, MAX_SNAPSHOTS)))
+
+
+def rows_among(keys: Integers, wanted: Integers) -> tuple[Integers, Integers]:
+    """The rows of ``wanted`` in ``keys`` followed by the missing ones, and those missing ones."""
+    distinct, inverse = np.unique(np.append(keys, wanted), return_inverse=True)
+    row = np.full(len(distinct), -1)
+    row[inverse[: len(keys)]] = np.arange(len(keys))
+    missing = row < 0
+    row[missing] = len(keys) + np.arange(missing.sum())
+    return row[inverse[len(keys) :]], distinct[missing]
+
+
+def active_keys(graph: DynamicGraph, snapshots: Iterable[int]) -> list[Integers]:
+    """For each snapshot, the sorted keys of the states that have a link in it."""
+    return [graph.active_nodes(time).numpy() * MAX_SNAPSHOTS + time for time in snapshots]
 
 
 class _Adjacency:
@@ -131,14 +149,11 @@ class _Adjacency:
 _adjacencies: WeakKeyDictionary[DynamicGraph, dict[bool, _Adjacency]] = WeakKeyDictionary()
 
 
-def _rows_among(keys: Integers, wanted: Integers) -> tuple[Integers, Integers]:
-    """The rows of ``wanted`` in ``keys`` followed by the missing ones, and those missing ones."""
-    distinct, inverse = np.unique(np.append(keys, wanted), return_inverse=True)
-    row = np.full(len(distinct), -1)
-    row[inverse[: len(keys)]] = np.arange(len(keys))
-    missing = row < 0
-    row[missing] = len(keys) + np.arange(missing.sum())
-    return row[inverse[len(keys) :]], distinct[missing]
+def _adjacency(graph: DynamicGraph, union: bool) -> _Adjacency:
+    known = _adjacencies.setdefault(graph, {})
+    if union not in known:
+        known[union] = _Adjacency(graph, union)
+    return known[union]
 
 
 def _weighted_sums(x: Tensor, index: Tensor, ptr: Tensor, weight: Tensor) -> Tensor:

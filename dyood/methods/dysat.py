@@ -1,0 +1,47 @@
+"""DySAT (Sankar et al., WSDM 2020, arXiv 1812.09430)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dyood.checks import check_count
+from dyood.data.graph import DynamicGraph, States
+from dyood.methods.histories import TemporalAttention
+from dyood.methods.layers import GraphAttention, check_share
+from dyood.methods.method import Method
+from dyood.methods.protocols import Encoder, Encoding, Plan
+from dyood.methods.snapshots import plan_hops
+
+
+class SelfAttentionNetwork(Encoder):
+    """Graph attention within each snapshot, then self-attention over each node's history (Sankar et al., 2020).
+
+    A structural layer is ``ELU(GAT(h)) + linear(h)``, with its heads side by side.
+
+    Departures: positions are fixed sinusoids, since a learned vector of a later snapshot would be untrained. Temporal
+    scores are scaled by the head's size, not the number of snapshots, and have no dropout. A history starts at the
+    node's first link. It learns from the task's loss, not from random walks, at the size used in the I-DIDA paper.
+    """
+
+    def __init__(self, in_size: int, *, width: int = 16, heads: int = 4, layers: int = 2, dropout: float = 0.0) -> None:
+        super().__init__()
+        check_count(1, layers=layers)
+        check_share(dropout=dropout)
+        self.width, self.temporal = width, TemporalAttention(width, heads)
+        sizes = [in_size, *[width] * (layers - 1)]
+        self.structural = nn.ModuleList(GraphAttention(size, heads, width // heads, dropout) for size in sizes)
+        self.skips = nn.ModuleList(nn.Linear(size, width, bias=False) for size in sizes)
+
+    def plan(self, graph: DynamicGraph, states: States, device: torch.device) -> Plan:
+        past, recall = self.temporal.plan(graph, states, device)
+        inputs, hops = plan_hops(graph, past, len(self.structural), device)
+        return Plan(inputs, (hops, recall))
+
+    def forward(self, x: Tensor, plan: Plan) -> Encoding:
+        hops, recall = plan.work
+        for attend, skip, hop in zip(self.structural, self.skips, hops, strict=True):
+            x = F.elu(attend(x, hop)).flatten(1) + skip(x[: hop.targets])
+        return Encoding(self.temporal(x, recall))
+
+
+DYSAT = Method(SelfAttentionNetwork, node_defaults={"width": 32})

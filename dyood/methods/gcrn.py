@@ -1,0 +1,42 @@
+"""GCRN (Seo et al., Structured Sequence Modeling with Graph Convolutional Recurrent Networks, arXiv 1612.07659)."""
+
+import torch
+from torch import Tensor, nn
+
+from dyood.checks import check_count
+from dyood.data.graph import DynamicGraph, States
+from dyood.methods.histories import pack_histories
+from dyood.methods.layers import GCN
+from dyood.methods.method import Method
+from dyood.methods.protocols import Encoder, Encoding, Plan
+from dyood.methods.snapshots import plan_hops
+from dyood.ops.indexing import gather_rows
+
+
+class RecurrentGCN(Encoder):
+    """``z_t = GRU(GCN(x_t), z_{t-1})``, with the GCN on snapshot t alone (Seo et al., 2016).
+
+    Departures: this is the form that the I-DIDA paper compares with, a GCN followed by a GRU, without Chebyshev filters
+    or convolutions inside the gates. A node's memory starts from zero at its first link.
+    """
+
+    def __init__(self, in_size: int, *, width: int = 16, layers: int = 2) -> None:
+        super().__init__()
+        check_count(1, width=width, layers=layers)
+        self.width = width
+        self.gcn, self.cell = GCN(in_size, *[width] * layers), nn.GRUCell(width, width)
+
+    def plan(self, graph: DynamicGraph, states: States, device: torch.device) -> Plan:
+        past, packing = pack_histories(graph, states, device)
+        inputs, hops = plan_hops(graph, past, len(self.gcn), device)
+        return Plan(inputs, (hops, packing))
+
+    def forward(self, x: Tensor, plan: Plan) -> Encoding:
+        hops, packing = plan.work
+        memory: list[Tensor] = []
+        for step in self.gcn(x, hops).split(packing.sizes):
+            memory.append(self.cell(step, memory[-1][: len(step)] if memory else None))
+        return Encoding(gather_rows(torch.cat(memory), packing.rows))
+
+
+GCRN = Method(RecurrentGCN, node_defaults={"width": 32})

@@ -1,0 +1,85 @@
+"""Graph layers that several encoders share."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dyood.checks import check_count
+from dyood.errors import InputError
+from dyood.methods.snapshots import GraphConvolution, Hop
+from dyood.ops.indexing import gather_rows, sum_by_group
+
+
+class GCN(nn.ModuleList):
+    """Graph convolutions through the given sizes, with a ReLU between them."""
+
+    def __init__(self, *sizes: int) -> None:
+        super().__init__(GraphConvolution(*pair) for pair in pairwise(sizes))
+
+    def forward(self, x: Tensor, hops: Sequence[Hop]) -> Tensor:
+        for depth, (layer, hop) in enumerate(zip(self, hops, strict=True)):
+            x = layer(x.relu() if depth else x, hop)
+        return x
+
+
+class GraphAttention(nn.Module):
+    """GAT (Velickovic et al., ICLR 2018) on a :class:`Hop`. It returns ``[targets, heads, head_size]``.
+
+    Per head, state u sums ``W x_v`` under ``softmax_v LeakyReLU(a . W x_u + b . W x_v)``. ``dropout`` acts on those
+    weights.
+    """
+
+    def __init__(self, in_size: int, heads: int, head_size: int, dropout: float) -> None:
+        super().__init__()
+        self.dropout = dropout
+        self.weight = nn.Parameter(torch.empty(heads, in_size, head_size))
+        self.as_target, self.as_source = (nn.Parameter(torch.empty(heads, head_size)) for _ in range(2))
+        for parameter in (self.weight.view(in_size, -1), self.as_target, self.as_source):
+            nn.init.xavier_uniform_(parameter)
+
+    def forward(self, x: Tensor, hop: Hop) -> Tensor:
+        target, source = hop.pairs
+        own, other = (x @ (self.weight * side[:, None]).sum(2).T for side in (self.as_target, self.as_source))
+        score = F.leaky_relu(gather_rows(own, target) + gather_rows(other, source), 0.2)
+        weights = F.dropout(edge_softmax(score, target, hop.targets), self.dropout, self.training)
+        heads = zip(self.weight, weights.unbind(1), strict=True)
+        return torch.stack([hop.propagate(x @ matrix, weight) for matrix, weight in heads], dim=1)
+
+
+def edge_softmax(score: Tensor, target: Tensor, targets: int) -> Tensor:
+    """The softmax of ``[E, heads]`` scores among the edges of each target."""
+    top = score.new_zeros(targets, score.shape[1])
+    top.scatter_reduce_(0, target[:, None].expand_as(score), score.detach(), "amax", include_self=False)
+    power = (score - gather_rows(top, target)).exp()
+    return power / gather_rows(sum_by_group(power, target, targets), target)
+
+
+def gaussian_kl(mean: Tensor, log_sd: Tensor) -> Tensor:
+    """KL(N(mean, sd^2) || N(0, I)) along the last dimension."""
+    return ((mean.square() + (2 * log_sd).expm1()) / 2 - log_sd).sum(-1)
+
+
+def draw_gaussian(mean: Tensor, log_sd: Tensor, training: bool) -> Tensor:
+    """A reparametrised draw in training, and the mean otherwise."""
+    return torch.addcmul(mean, log_sd.exp(), torch.randn_like(mean)) if training else mean
+
+
+def check_heads(width: int, heads: int, name: str = "heads") -> None:
+    check_count(1, width=width, **{name: heads})
+    if width % heads:
+        raise InputError(f"width must be a multiple of {name}, got {width} and {heads}")
+
+
+def check_share(**shares: float) -> None:
+    for name, share in shares.items():
+        if not 0 <= share < 1:
+            raise InputError(f"{name} must lie in [0, 1), got {share}")
+
+
+def check_positive(**values: float) -> None:
+    for name, value in values.items():
+        if not value > 0:
+            raise InputError(f"{name} must be above 0, got {value}")
