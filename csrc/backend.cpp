@@ -14,6 +14,7 @@
 #include "link_intervention/cpu.h"
 #include "node_intervention/cpu.h"
 #include "pair_dot/cpu.h"
+#include "pair_history/cpu.h"
 #include "projection/cpu.h"
 #endif
 
@@ -37,6 +38,7 @@ const Kernel* kernels() {
       DYOOD_KERNEL(pair_dot_forward, PairDotArgs),
       DYOOD_KERNEL(pair_dot_backward, PairDotArgs),
       DYOOD_KERNEL(kmeans_step, KMeansArgs),
+      DYOOD_KERNEL(pair_walks, PairWalksArgs),
 #endif
       {},
   };

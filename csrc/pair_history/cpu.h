@@ -1,0 +1,112 @@
+// Weighted counts of the walks of two and of three links between the ends of each pair, up to the pair's snapshot.
+#pragma once
+
+#include "common/parallel.h"
+
+namespace dyood::DYOOD_BACKEND {
+
+// A link as one of its ends sees it. It is the pair's latest during [time, until). `degree` counts partners so far.
+struct PastLink {
+  int32_t partner, time, until, degree;
+};
+
+template <class T> struct PairWalksArgs {
+  const int64_t* ptr;     // [nodes + 1]
+  const PastLink* links;  // by node, then by time
+  int64_t nodes;
+  const T* fading;  // [ages], of which the last serves all older links
+  int64_t ages;
+  const int64_t *source, *target, *time, *order;  // `order` brings the pairs of one source and time together
+  int64_t pairs, most_links, most_steps;
+  T* walks;  // [pairs, 2, kWalkWeightings]
+};
+
+constexpr int kWalkWeightings = 3;
+
+// The walks that reach a node. They are stale unless `visit` is the current one, which spares clearing.
+template <class T> struct Reached {
+  T weight[kWalkWeightings];
+  int32_t visit;
+};
+
+// The last factor of every term is 0 or 1, so a sum is the same whether or not the compiler fuses it.
+template <class T> struct Walker {
+  const PairWalksArgs<T>& a;
+  Reached<T>* reached[2];  // by one link and by two
+  int64_t time;
+  int32_t visit;
+
+  Range latest_links(int64_t node, int64_t most) const {
+    int64_t low = a.ptr[node], high = a.ptr[node + 1];
+    while (low < high) {
+      int64_t middle = (low + high) / 2;
+      if (a.links[middle].time <= time) low = middle + 1;
+      else high = middle;
+    }
+    return {larger(a.ptr[node], low - most), low};
+  }
+
+  T degree(Range links) const { return links.end > links.begin ? T(a.links[links.end - 1].degree) : T(1); }
+  T fade(const PastLink& link) const { return a.fading[smaller<int64_t>(time - link.time, a.ages - 1)]; }
+
+  void spread_from(int64_t source) {
+    Range own = latest_links(source, a.most_links);
+    int64_t steps_each = a.most_steps / larger<int64_t>(1, own.end - own.begin);
+    for (int64_t i = own.begin; i < own.end; ++i) {
+      const PastLink& first = a.links[i];
+      if (first.until <= time) continue;
+      Range onward = latest_links(first.partner, larger<int64_t>(1, steps_each));
+      T share = 1 / degree(onward), recent = share * fade(first);
+      reached[0][first.partner] = {{1, share, recent}, visit};
+      for (int64_t j = onward.begin; j < onward.end; ++j) {
+        const PastLink& second = a.links[j];
+        Reached<T>& end = reached[1][second.partner];
+        T keep = T(end.visit == visit), add = T(second.until > time);
+        end = {{keep * end.weight[0] + add, keep * end.weight[1] + add * share,
+                keep * end.weight[2] + add * (recent * fade(second))},
+               visit};
+      }
+    }
+    reached[1][source].visit = 0;
+  }
+
+  void gather_at(int64_t target, T* walks) const {
+    T sums[2][kWalkWeightings] = {};
+    Range own = latest_links(target, a.most_links);
+    for (int64_t i = own.begin; i < own.end; ++i) {
+      const PastLink& last = a.links[i];
+      T current = T(last.until > time), recent = fade(last);
+      for (int length = 0; length < 2; ++length) {
+        const Reached<T>& before = reached[length][last.partner];
+        T add = current * T(before.visit == visit);
+        sums[length][0] += add * before.weight[0];
+        sums[length][1] += add * before.weight[1];
+        sums[length][2] += add * (before.weight[2] * recent);
+      }
+    }
+    std::memcpy(walks, sums, sizeof sums);
+  }
+};
+
+template <class T> void pair_walks(const PairWalksArgs<T>& args, const Context& context) {
+  constexpr int64_t kGrain = 4096;
+  int64_t workers = smaller<int64_t>(context.threads, ceil_div(args.pairs, kGrain));
+  Scratch<Reached<T>> scratch(workers, 2 * args.nodes);
+  for (int64_t worker = 0; worker < workers; ++worker) clear(scratch[worker], 2 * args.nodes);
+  int64_t parts = ceil_div(args.pairs, kGrain);
+  parallel_tasks(context, parts, [&](int64_t task, int worker) {
+    const PairWalksArgs<T> a = args;
+    Walker<T> walker{a, {scratch[worker], scratch[worker] + a.nodes}, -1, 0};
+    Range range = piece(a.pairs, parts, task);
+    for (int64_t i = range.begin, source = -1; i < range.end; ++i) {
+      int64_t p = a.order[i];
+      if (a.source[p] != source || a.time[p] != walker.time) {
+        source = a.source[p], walker.time = a.time[p], walker.visit = int32_t(i + 1);
+        walker.spread_from(source);
+      }
+      walker.gather_at(a.target[p], a.walks + p * 2 * kWalkWeightings);
+    }
+  });
+}
+
+}  // namespace dyood::DYOOD_BACKEND
