@@ -5,13 +5,13 @@
 
 namespace dyood::DYOOD_BACKEND {
 
-// Sums term(view, pair, other end) over the pairs of item = view * nodes + node.
+// Sums term(view, pair) over the pairs of item = node * views + view.
 template <class T, class Term>
 DYOOD_INLINE double sum_at_node(const WeightedPairs<T>& in, int64_t item, Team<kWarp> team, const Term& term) {
-  int64_t k = item / in.nodes, node = item % in.nodes;
+  int64_t k = item % in.views, node = item / in.views;
   return team.sum<double, 1>({in.incidence_ptr[node], in.incidence_ptr[node + 1]}, [&](double* sum, int64_t i) {
     int64_t end = in.incidence[i];
-    *sum += end < in.pairs ? term(k, end, in.target[end]) : term(k, end - in.pairs, in.source[end - in.pairs]);
+    *sum += term(k, end < in.pairs ? end : end - in.pairs);
   }).at[0];
 }
 
@@ -19,8 +19,17 @@ template <class T> struct InverseRoots {
   WeightedPairs<T> in;
 
   DYOOD_INLINE void operator()(int64_t item, Team<kWarp> team) const {
-    double degree = sum_at_node(in, item, team, [&](int64_t k, int64_t p, int64_t) { return in.weight[k * in.pairs + p]; });
+    double degree = sum_at_node(in, item, team, [&](int64_t k, int64_t p) { return in.weight[k * in.pairs + p]; });
     if (team.leads()) in.inverse_root[item] = T(inverse_root_of(degree));
+  }
+};
+
+template <class T> struct PairCoefficients {
+  LaplacianForwardArgs<T> args;
+
+  DYOOD_INLINE void operator()(int64_t p, Team<1>) const {
+    const WeightedPairs<T>& in = args.in;
+    for (int64_t k = 0; k < in.views; ++k) args.coefficient[k * in.pairs + p] = -2 * in.weight[k * in.pairs + p] * in.roots(k, p);
   }
 };
 
@@ -56,7 +65,7 @@ template <class T> struct PairDots {
         for (int i = 0; i < 4; ++i) sums[i] += args.grad_values[smaller(first_view + i, in.views - 1) * in.rank + j] * product;
       });
       for (int i = 0; i < 4; ++i)
-        if (team.leads() && first_view + i < in.views) args.grad_weight[(first_view + i) * in.pairs + p] = dots.at[i];
+        if (team.leads() && first_view + i < in.views) args.grad_weight[(first_view + i) * in.pairs + p] = dots.at[i] * in.roots(first_view + i, p);
     }
   }
 };
@@ -65,9 +74,15 @@ template <class T> struct DegreeGradients {
   LaplacianBackwardArgs<T> args;
 
   DYOOD_INLINE void operator()(int64_t item, Team<kWarp> team) const {
-    double terms = sum_at_node(args.in, item, team, [&](int64_t k, int64_t p, int64_t other) { return degree_term(args, k, p, other); });
+    double terms = sum_at_node(args.in, item, team, [&](int64_t k, int64_t p) { return degree_term(args, k, p); });
     if (team.leads()) finish_degree(args, item, terms);
   }
+};
+
+template <class T> struct WeightGradients {
+  LaplacianBackwardArgs<T> args;
+
+  DYOOD_INLINE void operator()(int64_t p, Team<1>) const { finish_weights(args, p); }
 };
 
 template <class T> void laplacian_forward(const LaplacianForwardArgs<T>& args, const Context& context) {

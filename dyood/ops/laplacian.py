@@ -94,14 +94,16 @@ def _pair_fields(pairs: Tensor, incidence: Tensor, weight: Tensor, basis: Tensor
 
 
 def _output_shapes(weight: Tensor, basis: Tensor) -> list[tuple[int, int]]:
-    return [(weight.shape[0], basis.shape[1]), (weight.shape[0], basis.shape[0])]
+    return [(weight.shape[0], basis.shape[1]), (basis.shape[0], weight.shape[0])]
 
 
 def _forward_kernel(pairs: Tensor, incidence: Tensor, weight: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
     values, inverse_root = (weight.new_empty(shape) for shape in _output_shapes(weight, basis))
     work = max(pairs.shape[1], basis.shape[0])
-    chunks = chunk_count(work, 64, 2048) if native.runs_gpu_kernels(weight.device) else chunk_count(work, 1024, 128)
-    scratch = native.allocate(weight, weight.shape), weight.new_empty(chunks, *values.shape, dtype=torch.float64)
+    on_gpu = native.runs_gpu_kernels(weight.device)
+    chunks = chunk_count(work, 64, 2048) if on_gpu else chunk_count(work, 1024, 128)
+    coefficient = weight.new_empty(weight.shape) if on_gpu else None
+    scratch = coefficient, weight.new_empty(chunks, *values.shape, dtype=torch.float64)
     fields = _pair_fields(pairs, incidence, weight, basis)
     native.launch("laplacian_forward", weight, *fields, inverse_root, chunks, *scratch, values)
     return values, inverse_root

@@ -114,6 +114,7 @@ class Neighborhood:
         schedule = gpu_schedule if native.runs_gpu_kernels(device) else cpu_schedule
         index, self.layout = schedule(self._spans)
         self.index = torch.from_numpy(index).to(device)
+        self._pairs: Tensor | None = None
 
     @property
     def device(self) -> torch.device:
@@ -133,10 +134,12 @@ class Neighborhood:
 
     def pairs(self) -> Tensor:
         """``[2, P]`` (key row, query row) of every attended pair. P can be far larger than the number of edges."""
-        spans = self._spans
-        length = spans.end - spans.begin
-        pairs = np.stack([spans.key_row[concatenated_ranges(spans.begin, length)], np.repeat(spans.query_row, length)])
-        return torch.from_numpy(pairs).to(self.device)
+        if self._pairs is None:
+            spans = self._spans
+            length = spans.end - spans.begin
+            key, query = spans.key_row[concatenated_ranges(spans.begin, length)], np.repeat(spans.query_row, length)
+            self._pairs = torch.from_numpy(np.stack([key, query])).to(self.device)
+        return self._pairs
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(queries={self.query_shape}, keys={self.key_shape}, device={self.device})"
