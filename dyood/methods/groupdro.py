@@ -1,0 +1,51 @@
+"""GroupDRO (Sagawa et al., "Distributionally Robust Neural Networks for Group Shifts", ICLR 2020)."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from dyood.methods.dysat import DYSAT
+from dyood.methods.environments import EnvironmentObjective, Grouped
+from dyood.methods.model import Model
+from dyood.methods.protocols import Problem, Task
+from dyood.nn import ranks
+
+
+class WorstGroupRisk(EnvironmentObjective):
+    """Minimises ``sum_e q_e R_e``, after multiplying each weight ``q_e`` by ``exp(group_lr * R_e)`` and normalising.
+
+    The backbone is DySAT, as in the I-DIDA paper.
+
+    Departures from the paper: there is no adjustment for group size. An environment that a mini-batch lacks counts as
+    having the mean risk of the others, so that a rare one does not lose its weight by being absent.
+    """
+
+    log_weights: Tensor
+
+    def __init__(
+        self,
+        problem: Problem,
+        width: int,
+        *,
+        group_lr: float = 0.01,
+        environment_from: str = "auto",
+        environments: int = 4,
+        views: int = 3,
+        ratio: float = 0.2,
+    ) -> None:
+        super().__init__(problem, width, environment_from, environments, views, ratio)
+        self.group_lr = group_lr
+
+    def prepare(self, model: Model, task: Task) -> None:
+        super().prepare(model, task)
+        self.register_buffer("log_weights", torch.zeros(self.count, dtype=torch.float64, device=model.device))
+
+    def loss(self, grouped: Grouped) -> Tensor:
+        risks, sizes = ranks.group_means(grouped.losses, grouped.environment, self.count)
+        present = sizes > 0
+        self.log_weights += self.group_lr * present * (risks - risks.sum() / present.sum()).detach()
+        return self.log_weights.masked_fill(~present, -torch.inf).softmax(0) @ risks
+
+
+GROUPDRO = replace(DYSAT, objective=WorstGroupRisk)

@@ -1,0 +1,44 @@
+"""IRM (Arjovsky et al., "Invariant Risk Minimization", arXiv 1907.02893)."""
+
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dyood.methods.dysat import DYSAT
+from dyood.methods.environments import Grouped, PenalisedRisk
+from dyood.nn import ranks
+
+
+class InvariantRisk(PenalisedRisk):
+    """IRMv1: penalises the squared slope of each environment's risk when the logits are scaled.
+
+    The square is the product of the slopes on two random halves of the environment, which has no bias in a mini-batch.
+    The backbone is DySAT, as in the I-DIDA paper.
+
+    Departure from DomainBed's recipe: the weight rises gradually instead of jumping at step 500, so Adam is not reset.
+    """
+
+    def penalty(self, grouped: Grouped, risks: Tensor, sizes: Tensor) -> Tensor:
+        copies, device = 1 if self.views is None else self.count, risks.device
+        count = len(grouped.target) // copies
+        first, total = ranks.batch_position(count, device)
+        half = ranks.agreed(torch.randint(2, (total,), device=device))[first : first + count].repeat(copies)
+        slopes, sizes = ranks.group_means(
+            scale_slopes(grouped.logits, grouped.target), 2 * grouped.environment + half, 2 * self.count
+        )
+        return (slopes[::2] * slopes[1::2]).sum() / (sizes[::2] * sizes[1::2]).count_nonzero().clamp_min(1)
+
+
+def scale_slopes(logits: Tensor, target: Tensor) -> Tensor:
+    """Each sample's derivative of the cross-entropy of ``w * logits`` at w = 1: ``(prediction - target) . logits``.
+
+    The closed form spares a second derivative, which the fused operators do not have.
+    """
+    if logits.dim() == 1:
+        return (logits.sigmoid() - target) * logits
+    return ((logits.softmax(1) - F.one_hot(target, logits.shape[1])) * logits).sum(1)
+
+
+IRM = replace(DYSAT, objective=InvariantRisk, defaults={**DYSAT.defaults, "penalty_weight": 100.0})
