@@ -47,7 +47,7 @@ class CandidatePairs:
         return torch.addcmul(adjacency, 1 - 2 * adjacency, probability)
 
     def edge_index(self, flips: Tensor) -> Tensor:
-        """The graph after the ``[C]`` boolean ``flips``, with the caller's node ids and each edge in both directions."""
+        """The graph after the ``[C]`` boolean ``flips``, with the caller's ids and each edge in both directions."""
         check_shape("flips", flips, len(self))
         edges = self.nodes[self.pairs[:, flips != self.is_edge]]
         return torch.cat([edges, edges.flip(0), self.loops.expand(2, -1)], dim=1)
