@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,13 @@ from torch import Tensor
 from dyood.checks import check_choice
 from dyood.data.graph import DynamicGraph, contains, sorted_unique
 
-Integers = NDArray[np.int64]
+from dyood.sorting import Integers, distinct, sort_with_order
 
 NEGATIVE_KINDS = ("active", "uniform", "historical")
 # With fewer free pairs per link than this, listing them beats drawing and rejecting.
 _CROWDED = 4
 _HISTORICAL_PER_LINK = 10
+_SOURCES_AT_ONCE = 4096
 
 
 class _Pool(NamedTuple):
@@ -101,29 +103,45 @@ class NegativeSampler:
         return self._keys(source, other + (other >= source))
 
 
-def ranking_negatives(
-    graph: DynamicGraph, time: int, nodes: Tensor, count: int, rng: np.random.Generator
-) -> tuple[Tensor, Tensor]:
-    """The sources of a snapshot's links, ``[m]``, and ``[m, count]`` of the sorted ``nodes`` that each is not linked to.
+def ranking_candidates(
+    graph: DynamicGraph, time: int, count: int, rng: np.random.Generator
+) -> Iterator[tuple[Tensor, ...]]:
+    """A snapshot's links with ``count`` active nodes that their source is not linked to, for some sources at a time.
 
-    Both ends of an undirected link are sources. Targets repeat only if too few are free, and a source with none is
-    left out.
+    Yields ``(links [2, n], each link's position in sources, sources [m], targets [m, count])``. Both ends of an
+    undirected link are sources. Targets repeat only if too few are free, and a source with none is left out.
     """
-    links = graph.links(time)
+    links, nodes = graph.links(time).numpy(), graph.active_nodes(time).numpy()
     targets = nodes if graph.num_sources is None else nodes[nodes >= graph.num_sources]
     if not (graph.directed or graph.bipartite):
-        links = torch.cat([links, links.flip(0)], dim=1)
-    sources, owner = links[0].unique(return_inverse=True)
-    blocked = owner * len(targets) + torch.searchsorted(targets, links[1].contiguous())
-    if not graph.bipartite:
-        blocked = torch.cat([blocked, torch.arange(len(sources)) * len(targets) + torch.searchsorted(targets, sources)])
-    blocked = sorted_unique(blocked)
-    free = len(targets) - torch.bincount(blocked // len(targets), minlength=len(sources))
-    # Evenly spaced from a random start, so that each free target is equally likely and none repeats needlessly.
-    spacing = (torch.arange(count) + torch.from_numpy(rng.random(len(sources)))[:, None]) / count
-    ordinal = ((spacing * free[:, None]).long().minimum(free[:, None] - 1) + (free.cumsum(0) - free)[:, None])[free > 0]
-    cell = ordinal + torch.searchsorted(blocked - torch.arange(len(blocked)), ordinal, right=True)
-    return sources[free > 0], targets[cell % len(targets)]
+        links = np.concatenate([links, links[::-1]], axis=1)
+        links = links[:, sort_with_order(links[0])[1]]
+    all_sources, first_link, owner = distinct(links[0])
+    first_link = np.append(first_link, len(owner))
+    for start in range(0, len(all_sources), _SOURCES_AT_ONCE):
+        sources = all_sources[start : start + _SOURCES_AT_ONCE]
+        span = slice(first_link[start], first_link[start + len(sources)])
+        own = owner[span] - start
+        blocked = own * len(targets) + np.searchsorted(targets, links[1, span])
+        if not graph.bipartite:
+            blocked = np.append(blocked, np.arange(len(sources)) * len(targets) + np.searchsorted(targets, sources))
+        cells, usable = _free_cells(np.sort(blocked), len(sources), len(targets), count, rng)
+        kept = usable[own]
+        parts = links[:, span][:, kept], (np.cumsum(usable) - 1)[own[kept]], sources[usable], targets[cells]
+        yield tuple(map(torch.from_numpy, parts))
+
+
+def _free_cells(
+    blocked: Integers, rows: int, columns: int, count: int, rng: np.random.Generator
+) -> tuple[Integers, NDArray[np.bool_]]:
+    """``count`` columns that are not blocked in each row of a grid that has any, and which rows those are."""
+    free = columns - np.bincount(blocked // columns, minlength=rows)
+    # Evenly spaced from a random start, so that each free cell is equally likely and none repeats needlessly.
+    spacing = (np.arange(count) + rng.random((rows, 1))) / count
+    ordinal = np.minimum((spacing * free[:, None]).astype(np.int64), free[:, None] - 1)
+    ordinal = (ordinal + (np.cumsum(free) - free)[:, None])[free > 0]
+    cells = ordinal + np.searchsorted(blocked - np.arange(len(blocked)), ordinal, side="right")
+    return cells - columns * np.flatnonzero(free)[:, None], free > 0
 
 
 def _pool(graph: DynamicGraph, time: int, kind: str) -> _Pool:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from dyood.data.graph import DynamicGraph, States
+from dyood.sorting import distinct
 
 if TYPE_CHECKING:
     from dyood.methods.model import Model
@@ -156,7 +157,7 @@ class Objective(nn.Module):
     """The loss to minimise. Subclasses take ``(problem, width, *, settings...)``; this one is the plain task loss.
 
     Its parameters are trained with the model's, and its buffers survive a resumed run. Random draws use torch's default
-    generator, which is seeded before every step. Means over samples go through :mod:`dyood.nn.ranks`.
+    generator, which is seeded for each epoch. Means over samples go through :mod:`dyood.nn.ranks`.
     """
 
     capturable = False  # as for an encoder
@@ -172,5 +173,5 @@ class Objective(nn.Module):
 
 
 def _distinct(keys: Tensor) -> tuple[Tensor, Tensor]:
-    values, inverse = np.unique(keys.numpy(), return_inverse=True)
+    values, _, inverse = distinct(keys.numpy().ravel())
     return torch.from_numpy(values), torch.from_numpy(inverse).reshape(keys.shape)

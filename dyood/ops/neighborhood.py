@@ -12,14 +12,15 @@ from torch import Tensor
 from dyood.checks import check_count, check_index, check_same_device, check_shape
 from dyood.errors import InputError
 from dyood.ops import native
-from dyood.ops.schedule import Integers, Spans, concatenated_ranges, cpu_schedule, gpu_schedule
+from dyood.ops.schedule import Spans, cpu_schedule, gpu_schedule
+from dyood.sorting import Integers, concatenated_ranges, distinct, sort_with_order
 
 _MAX_ROWS = 2**31 - 1
 _MAX_EDGES = 2**29  # padding can make four of each, and positions are 32-bit
 
 
 class EdgeHistory:
-    """Each node's incoming edges in order of time, from which neighbourhoods are selected. Memory is O(edges).
+    """Each node's incoming edges in order of time, from which neighbourhoods are selected. Its size is linear.
 
     State (u, t) attends to (v, s) for every edge v -> u of a snapshot s <= t. A repeated edge counts each time.
 
@@ -61,7 +62,9 @@ class EdgeHistory:
         source, target = _array(edge_index)
         packed = np.sort((target * self.num_snapshots + _array(edge_time)) * self.num_nodes + source)
         # A state is numbered node * num_snapshots + time.
-        self._target_state, self._source = np.divmod(packed, max(1, self.num_nodes))
+        self._target_state, source = np.divmod(packed, max(1, self.num_nodes))
+        self._source_state = source * self.num_snapshots + self._target_state % self.num_snapshots
+        self._first_edge = np.append(0, np.cumsum(np.bincount(target, minlength=self.num_nodes)))
 
     def select(self, node: Tensor, time: Tensor) -> CompactNeighborhood:
         """The neighbourhoods of the states ``(node[i], time[i])``, on the device of ``node``."""
@@ -70,23 +73,20 @@ class EdgeHistory:
         check_index("node", node, self.num_nodes)
         check_index("time", time, self.num_snapshots)
         states = _array(node) * self.num_snapshots + _array(time)
-        rows = np.argsort(states, kind="stable")
-        ordered = states[rows]
-        spans = self._spans(ordered, rows)
-        keys, key_of_edge = np.unique(spans.key_row, return_inverse=True)
-        position = np.searchsorted(ordered, keys).clip(max=len(states) - 1)
-        extra = ordered[position] != keys
-        row_of_key = np.where(extra, len(states) + np.cumsum(extra) - 1, rows[position])
-        states = np.concatenate([states, keys[extra]])
+        spans = self._spans(*sort_with_order(states))
+        known, row, inverse = distinct(np.concatenate([states, spans.key_row]))
+        extra = np.flatnonzero(row >= len(states))
+        row[extra] = np.arange(len(states), len(states) + len(extra))
+        spans = spans._replace(key_row=row[inverse[len(states) :]], keys=len(states) + len(extra))
+        states = np.concatenate([states, known[extra]])
         key_node, key_time = map(torch.from_numpy, np.divmod(states, max(1, self.num_snapshots)))
-        spans = spans._replace(key_row=row_of_key[key_of_edge], keys=len(states))
         return CompactNeighborhood(spans, key_node, key_time, node.device)
 
     def _spans(self, states: Integers, rows: Integers) -> Spans:
         """Spans of sorted states, over only the edges that they read. Keys are still numbered as states."""
-        time = states % self.num_snapshots
-        reach = time if self.window is None else np.minimum(time, min(self.window, self.num_snapshots) - 1)
-        begin = np.searchsorted(self._target_state, states - reach)
+        begin = self._first_edge[states // max(1, self.num_snapshots)]
+        if self.window is not None and self.window < self.num_snapshots:
+            begin = np.maximum(begin, np.searchsorted(self._target_state, states - self.window, side="right"))
         end = np.searchsorted(self._target_state, states, side="right")
         if self.max_neighbors is not None:
             begin = np.maximum(begin, end - self.max_neighbors)
@@ -95,8 +95,7 @@ class EdgeHistory:
         fresh = end - np.maximum(begin, np.append(0, end[:-1]))
         edges = concatenated_ranges(end - fresh, fresh)
         new_end = np.cumsum(fresh)
-        keys = self._source[edges] * self.num_snapshots + self._target_state[edges] % self.num_snapshots
-        return Spans(rows[busy], rows[~busy], new_end - (end - begin), new_end, keys, 0)
+        return Spans(rows[busy], rows[~busy], new_end - (end - begin), new_end, self._source_state[edges], 0)
 
 
 class Neighborhood:

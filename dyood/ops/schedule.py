@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Integers = NDArray[np.integer]
+from dyood.sorting import Integers, concatenated_ranges, sort_with_order
+
+Packed = tuple[NDArray[np.int32], list[int]]
 
 _TILE_EDGES = 256
 _WARP_WORK = 48
@@ -25,12 +27,7 @@ class Spans(NamedTuple):
     keys: int
 
 
-def concatenated_ranges(start: Integers, length: Integers, step: int = 1) -> Integers:
-    """``range(start[i], start[i] + step * length[i], step)`` for each i, end to end."""
-    return np.repeat(start - step * (np.cumsum(length) - length), length) + step * np.arange(length.sum())
-
-
-def cpu_schedule(spans: Spans) -> tuple[Integers, list[int]]:
+def cpu_schedule(spans: Spans) -> Packed:
     """Pad each run of overlapping spans to whole groups of four edges, and cut the edges into tiles.
 
     Cuts are counted from a run's start, so a query's rounding does not depend on the other runs or on later edges.
@@ -54,9 +51,9 @@ def cpu_schedule(spans: Spans) -> tuple[Integers, list[int]]:
     return _pack(spans._replace(begin=begin, end=end, key_row=key_row), [tiles], (len(tiles) - 1, 0))
 
 
-def gpu_schedule(spans: Spans) -> tuple[Integers, list[int]]:
+def gpu_schedule(spans: Spans) -> Packed:
     """Order queries and keys by their work, and list each key's queries. The long ones get a warp each."""
-    edges = np.argsort(spans.key_row, kind="stable")
+    _, edges = sort_with_order(spans.key_row)
     first, last = (np.cumsum(np.bincount(bound, minlength=len(edges)))[edges] for bound in (spans.end, spans.begin))
     degree = np.bincount(spans.key_row, minlength=spans.keys)
     key_work = np.bincount(spans.key_row[edges], weights=last - first, minlength=spans.keys).astype(np.int64)
@@ -72,7 +69,7 @@ def gpu_schedule(spans: Spans) -> tuple[Integers, list[int]]:
     return _pack(spans, arrays, (int(long_query.sum()), int(long_key.sum())))
 
 
-def _pack(spans: Spans, schedule: list[Integers], counts: tuple[int, int]) -> tuple[Integers, list[int]]:
+def _pack(spans: Spans, schedule: list[Integers], counts: tuple[int, int]) -> Packed:
     """All arrays in one, and its layout: the queries, the idle rows, two counts, then each array's offset.
 
     One tensor passes through torch's dispatcher much faster than a list of them.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dyood.data.dataset import Dataset
-from dyood.data.graph import DynamicGraph, States, contains, sorted_unique
-from dyood.data.negatives import NegativeSampler, ranking_negatives
+from dyood.data.graph import DynamicGraph, States, sorted_unique
+from dyood.data.negatives import NegativeSampler, ranking_candidates
 from dyood.errors import InputError
 from dyood.methods.protocols import Problem, Samples
 from dyood.training import metrics
@@ -106,25 +107,18 @@ class LinkTask(SnapshotTask):
 
 def _rank_links(samples: Samples, time: int, scorer: Scorer, z: Tensor) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     """Each link's rank among its source's negatives, and whether it is cold. Undirected links rank from both ends."""
-    graph, links = samples.graph, samples.graph.links(time)
-    if not links.numel():
-        return np.empty(0), np.empty(0, bool)
+    graph = samples.graph
     first, last = torch.searchsorted(samples.states.time, torch.tensor([time - 1, time])).tolist()
-    nodes = samples.states.node[first:last]
-    row_of = torch.empty(graph.num_nodes, dtype=torch.int64).index_copy_(0, nodes, torch.arange(first, last))
+    row_of = np.empty(graph.num_nodes, np.int64)
+    row_of[samples.states.node[first:last].numpy()] = np.arange(first, last)
 
-    def on(pairs: Tensor) -> Samples:
-        return Samples(graph, samples.states, row_of[pairs], samples.target[:0])
+    def logits(pairs: Tensor) -> NDArray[np.floating]:
+        return scorer.logits(replace(samples, rows=torch.from_numpy(row_of.take(pairs.numpy()))), z).numpy()
 
+    ranks, cold = [np.empty(0)], [np.empty(0, bool)]
     rng = np.random.default_rng((_RANKING_SEED, time))
-    sources, others = ranking_negatives(graph, time, graph.active_nodes(time), RANKING_NEGATIVES, rng)
-    if not (graph.directed or graph.bipartite):
-        links = torch.cat([links, links.flip(0)], dim=1)
-    links = links[:, contains(sources, links[0].contiguous())]
-    negative = scorer.logits(on(torch.stack([sources.repeat_interleave(RANKING_NEGATIVES), others.flatten()])), z)
-    positive, owner = scorer.logits(on(links), z), torch.searchsorted(sources, links[0].contiguous())
-    ranks = [
-        metrics.ranks_among(scores.numpy(), negative.view(-1, RANKING_NEGATIVES)[owners].numpy())
-        for scores, owners in zip(positive.split(1 << 16), owner.split(1 << 16), strict=True)
-    ]
-    return np.concatenate(ranks), is_cold(on(links))
+    for links, owner, sources, targets in ranking_candidates(graph, time, RANKING_NEGATIVES, rng):
+        negative = logits(torch.stack([sources[:, None].expand_as(targets), targets]).flatten(1))
+        ranks.append(metrics.ranks_among(logits(links), negative.reshape(targets.shape)[owner.numpy()]))
+        cold.append((graph.first_seen[links] >= time).any(0).numpy())
+    return np.concatenate(ranks), np.concatenate(cold)
