@@ -1,0 +1,188 @@
+"""A graph with its split over time and its held-out links."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from dyood.data.columns import listing
+from dyood.data.graph import DynamicGraph
+from dyood.data.schema import Schema
+from dyood.errors import InputError
+
+TaskName = Literal["link", "node"]
+
+
+class Split(NamedTuple):
+    """The snapshots whose links or labels each part predicts."""
+
+    train: range
+    validation: range
+    test: range
+
+    @classmethod
+    def of(cls, sizes: Sequence[float] | str | None, num_snapshots: int, task: TaskName = "link") -> Split:
+        """Split by three counts of snapshots or three fractions; 70/10/20 by default.
+
+        Snapshot 0 has no past to predict its links from, so the link task needs two training snapshots. Counts that
+        fall short of the total leave the last snapshots unused.
+
+        Example:
+            >>> Split.of("10,1,5", 16)
+            Split(train=range(0, 10), validation=range(10, 11), test=range(11, 16))
+        """
+        check_task(task)
+        least = 2 if task == "link" else 1
+        if num_snapshots < least + 2:
+            raise InputError(
+                f"the {task} task needs at least {least + 2} snapshots ({least} to train, 1 to validate, 1 to test), "
+                f"but the data has {num_snapshots}; give a shorter step with --every, or a longer history"
+            )
+        parts = _three_sizes((0.7, 0.1, 0.2) if sizes is None else sizes)
+        if max(parts) < 1:
+            test = min(max(1, round(parts[2] * num_snapshots)), num_snapshots - least - 1)
+            validation = min(max(1, round(parts[1] * num_snapshots)), num_snapshots - least - test)
+            train = num_snapshots - validation - test
+        else:
+            train, validation, test = map(int, parts)
+        if train < least:
+            raise InputError("--split needs at least 2 training snapshots, since the first is only history")
+        end = train + validation + test
+        if end > num_snapshots:
+            raise InputError(
+                f"--split {train},{validation},{test} needs {end} snapshots, but the data has {num_snapshots}; "
+                "give smaller counts, fractions such as 0.7,0.1,0.2, or a shorter step with --every"
+            )
+        return cls(range(train), range(train, train + validation), range(train + validation, end))
+
+
+def check_task(task: str) -> None:
+    if task not in ("link", "node"):
+        raise InputError(f"--task must be link or node, got {task!r}")
+
+
+def _three_sizes(sizes: Sequence[float] | str) -> list[float]:
+    try:
+        parts = [float(size) for size in (sizes.split(",") if isinstance(sizes, str) else sizes)]
+    except (TypeError, ValueError):
+        parts = []
+    counts = all(part >= 1 and part.is_integer() for part in parts)
+    fractions = all(0 < part < 1 for part in parts) and math.isclose(sum(parts), 1, abs_tol=0.011)
+    if len(parts) != 3 or not (counts or fractions):
+        raise InputError(
+            "--split must be three positive counts of snapshots, as in 10,1,5, or three fractions that add up to 1, "
+            f"as in 0.7,0.1,0.2; got {sizes!r}"
+        )
+    return parts
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """What a run trains and is scored on.
+
+    Attributes:
+        graph: the in-distribution graph, over all snapshots.
+        shifted: the held-out links, on the same nodes and snapshots.
+        schema: how the tables were read, so that later ones are read the same way.
+        negatives: a data set's own evaluation negatives, under "graph" and "shifted": one ``[2, n]`` tensor a snapshot.
+        notes: what a user should know about this data, printed with the summary.
+    """
+
+    graph: DynamicGraph
+    split: Split
+    task: TaskName = "link"
+    shifted: DynamicGraph | None = None
+    schema: Schema | None = None
+    negatives: dict[str, list[Tensor]] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def from_graph(
+        cls,
+        graph: DynamicGraph,
+        *,
+        split: Split | Sequence[float] | str | None = None,
+        task: TaskName = "link",
+        shifted: DynamicGraph | None = None,
+    ) -> Dataset:
+        """Split a graph over time, as :meth:`Split.of` does. ``shifted`` holds other links on the same nodes.
+
+        Example:
+            >>> graph = DynamicGraph(torch.tensor([[0, 1, 2, 0], [1, 2, 3, 3]]), torch.arange(4))
+            >>> Dataset.from_graph(graph).split.test
+            range(3, 4)
+        """
+        if task == "node" and graph.labels is None:
+            raise InputError("the node task needs labels; give the graph labels=NodeLabels(...)")
+        if shifted is not None:
+            for name in ("num_nodes", "num_snapshots", "directed", "num_sources"):
+                if getattr(shifted, name) != getattr(graph, name):
+                    raise InputError(f"shifted must have {name}={getattr(graph, name)}, got {getattr(shifted, name)}")
+            if shifted.features is None and graph.features is not None:
+                shifted = shifted.replace(features=graph.features)
+            if shifted.labels is None and graph.labels is not None:
+                shifted = shifted.replace(labels=graph.labels)
+        if not isinstance(split, Split):
+            split = Split.of(split, graph.num_snapshots, task)
+        return cls(graph, split, task, shifted, Schema.default(graph))
+
+    @property
+    def snapshot_names(self) -> list[str]:
+        """Each snapshot's start, in the table's own times."""
+        return (self.schema or Schema()).timeline.names(self.graph.num_snapshots)
+
+    def summary(self) -> str:
+        """What was understood of the data, one fact a line."""
+        graph, everything = self.graph, range(self.graph.num_snapshots)
+        nodes, kind = f"{graph.num_nodes:,}", "directed" if graph.directed else "undirected"
+        if graph.num_sources is not None:
+            nodes += f" ({graph.num_sources:,} sources, {graph.num_nodes - graph.num_sources:,} targets)"
+            kind = "bipartite"
+        snapshots = f"{self._period(everything)}, in steps of {(self.schema or Schema()).timeline.step_name}"
+        if empty := sum(graph.ptr[time] == graph.ptr[time + 1] for time in everything):
+            snapshots += f"; {empty:,} without links"
+        parts = self.split._asdict() | {"unused": everything[self.split.test.stop :]}
+        lines = [
+            ("nodes", nodes),
+            ("links", f"{graph.num_links:,} {kind}"),
+            ("snapshots", snapshots),
+            ("features", self._features()),
+        ]
+        if graph.labels is not None:
+            classes = graph.labels.classes
+            lines.append(("labels", f"{len(graph.labels.node):,} in {len(classes):,} classes: {listing(classes)}"))
+        lines.append(("split", ", ".join(f"{name} {self._period(part)}" for name, part in parts.items() if part)))
+        lines.append(("hold-out", "none" if self.shifted is None else f"{self.shifted.num_links:,} links"))
+        lines += [("note", note) for note in self.notes]
+        return "\n".join(f"{name:<11}{text}" for name, text in lines)
+
+    def _period(self, part: range) -> str:
+        names = self.snapshot_names
+        return f"{len(part):,} ({names[part[0]]}{f' to {names[part[-1]]}' if len(part) > 1 else ''})"
+
+    def _features(self) -> str:
+        features = self.graph.features
+        if features is None:
+            return "none given; each node is described by its past activity"
+        text = f"{len(features.names):,} ({listing(features.names, 6)})"
+        if features.time.any():
+            text += ", dated"
+        if missing := int(features.values.isnan().sum()):
+            text += f"; {missing:,} values are missing"
+        if absent := self.graph.num_nodes - len(features.node.unique_consecutive()):
+            text += f"; {absent:,} nodes have no row"
+        return text + "; a missing value is replaced by the training mean"
+
+    def whole_graph(self) -> DynamicGraph:
+        """The graph with its held-out links put back."""
+        if self.shifted is None:
+            return self.graph
+        return self.graph.replace(
+            edge_index=torch.cat([self.graph.edge_index, self.shifted.edge_index], dim=1),
+            edge_time=torch.cat([self.graph.edge_time, self.shifted.edge_time]),
+        )
