@@ -14,16 +14,16 @@ RANK_EXACT = [
     ("dspa", {}),
     ("dspa", {"encoder": "erm", "anchors": 200}),
     ("eerm", {}),
-    ("irm", {}),
-    ("irm", {"environment_from": "spectral"}),
-    ("vrex", {"environment_from": "snapshot"}),
+    ("irm", {"warmup": 2}),
+    ("irm", {"environment_from": "spectral", "warmup": 0}),
+    ("vrex", {"environment_from": "snapshot", "warmup": 1}),
     ("groupdro", {"group_lr": 1.0}),
 ]
 
 
 def first_step(name, dataset=None, **settings):
-    """An untrained model, its objective, and the first batch."""
-    trainer = Trainer(dataset or small_dataset(), name, settings, device="cpu")
+    """An untrained model without dropout, its objective, and the first batch."""
+    trainer = Trainer(dataset or small_dataset(), name, settings | {"dropout": 0}, device="cpu")
     return trainer.model, trainer.objective, next(trainer.batches(np.random.default_rng(0)))
 
 
@@ -62,7 +62,9 @@ def mean_gradient(task, name, settings, shared):
     """Adam's running mean over an epoch that moves no weight. In the node task, one batch leaves a rank empty."""
     size = 300 if task == "link" else 2
     dataset = small_dataset() if task == "link" else few_labels()
-    trainer = Trainer(dataset, name, settings | {"lr": 0, "batch_size": size}, device="cpu", shared=shared)
+    trainer = Trainer(
+        dataset, name, settings | {"lr": 0, "dropout": 0, "batch_size": size}, device="cpu", shared=shared
+    )
     trainer.run_epoch()
     return trainer.optimiser.momentum
 

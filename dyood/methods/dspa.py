@@ -14,7 +14,7 @@ from dyood.methods.protocols import Batch, Encoder, Encoding, Objective, Plan, P
 from dyood.methods.snapshots import GraphConvolution, plan_hops, state_keys
 from dyood.methods.views import spectral_views, variance
 from dyood.nn import ranks
-from dyood.nn.contrastive import ContrastiveLoss, _unit_rows
+from dyood.nn.contrastive import ContrastiveLoss, unit_rows
 from dyood.nn.intervention import sample_losses
 from dyood.ops.indexing import gather_rows, sum_by_group
 
@@ -43,7 +43,7 @@ class SnapshotGCN(Encoder):
     def forward(self, x: Tensor, plan: Plan) -> Encoding:
         hidden = self.first(F.dropout(x, self.dropout, self.training), plan.work[0]).relu_()
         z = self.second(F.dropout(hidden, self.dropout, self.training), plan.work[1])
-        return Encoding(_unit_rows(z.unflatten(1, (self.chunks, -1))).flatten(1))
+        return Encoding(unit_rows(z.unflatten(1, (self.chunks, -1))).flatten(1))
 
 
 class SpectralInvariance(Objective):

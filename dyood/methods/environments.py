@@ -101,7 +101,8 @@ class EnvironmentObjective(Objective):
 class PenalisedRisk(EnvironmentObjective):
     """The mean of the environments' risks + a weight * a penalty.
 
-    The weight rises evenly from 1 to ``penalty_weight`` over the first ``warmup`` steps.
+    The weight is 0 for ``warmup`` steps, then rises evenly to ``penalty_weight`` over as many again. An untrained
+    model's large logits make the penalty's gradient so large that Adam would take tiny steps for hundreds of epochs.
     """
 
     steps: Tensor
@@ -112,7 +113,7 @@ class PenalisedRisk(EnvironmentObjective):
         width: int,
         *,
         penalty_weight: float = 10.0,
-        warmup: int = 100,
+        warmup: int = 50,
         environment_from: str = "auto",
         environments: int = 4,
         views: int = 3,
@@ -123,8 +124,7 @@ class PenalisedRisk(EnvironmentObjective):
         self.register_buffer("steps", torch.tensor(0))
 
     def loss(self, grouped: Grouped) -> Tensor:
-        start, progress = min(1.0, self.penalty_weight), (self.steps / self.warmup).clamp_max(1) if self.warmup else 1
-        weight = start + (self.penalty_weight - start) * progress
+        weight = self.penalty_weight * ((self.steps / self.warmup - 1).clamp(0, 1) if self.warmup else 1)
         self.steps += 1
         risks, sizes = ranks.group_means(grouped.losses, grouped.environment, self.count)
         return risks.sum() / sizes.count_nonzero() + weight * self.penalty(grouped, risks, sizes)

@@ -17,7 +17,8 @@ class InvariantRisk(PenalisedRisk):
     The square is the product of the slopes on two random halves of the environment, which has no bias in a mini-batch.
     The backbone is DySAT, as in the I-DIDA paper.
 
-    Departure from DomainBed's recipe: the weight rises gradually instead of jumping at step 500, so Adam is not reset.
+    Departures from DomainBed's recipe: the weight rises from 0 to 10 instead of jumping from 1 to 100, and Adam is not
+    reset.
     """
 
     def penalty(self, grouped: Grouped, risks: Tensor, sizes: Tensor) -> Tensor:
@@ -41,4 +42,4 @@ def scale_slopes(logits: Tensor, target: Tensor) -> Tensor:
     return ((logits.softmax(1) - F.one_hot(target, logits.shape[1])) * logits).sum(1)
 
 
-IRM = replace(DYSAT, objective=InvariantRisk, defaults={**DYSAT.defaults, "penalty_weight": 100.0})
+IRM = replace(DYSAT, objective=InvariantRisk)

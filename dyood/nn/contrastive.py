@@ -51,7 +51,7 @@ class ContrastiveLoss(nn.Module):
         check_floating(anchor=anchor, views=views)
         check_same_device(anchor=anchor, views=views)
         dtype = torch.promote_types(torch.result_type(anchor, views), torch.float32)
-        anchor, views = _unit_rows(anchor.to(dtype)) / self.temperature, _unit_rows(views.to(dtype))
+        anchor, views = unit_rows(anchor.to(dtype)) / self.temperature, unit_rows(views.to(dtype))
         num_nodes = len(anchor)
         if num_nodes < 2 or len(views) == 0:
             return (anchor * views).sum() * 0
@@ -73,7 +73,8 @@ class ContrastiveLoss(nn.Module):
         return f"temperature={self.temperature}, block_size={self.block_size}"
 
 
-def _unit_rows(rows: Tensor) -> Tensor:
+def unit_rows(rows: Tensor) -> Tensor:
+    """Scale the last dimension to unit length, and leave zeros as they are."""
     # Dividing a row of zeros by a small epsilon instead would blow up its gradient.
     length = torch.linalg.vector_norm(rows, dim=-1, keepdim=True)
     return rows / torch.where(length > 0, length, 1)

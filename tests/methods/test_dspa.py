@@ -16,9 +16,7 @@ def test_the_loss_is_task_plus_variance_plus_contrast(task, encoder):
     # Few enough states for the anchors to cover them in one block, and some have no link.
     graph = small_dataset().graph
     dataset = Dataset.from_graph(graph, split=(3, 1, 1), task=task)
-    model, objective, batch = first_step(
-        "dspa", dataset, encoder=encoder, alpha=0.7, variance_weight=500, anchors=9000
-    )
+    model, objective, batch = first_step("dspa", dataset, encoder=encoder, alpha=0.7, variance_weight=500, anchors=9000)
     views = objective.views(model, batch)
     objective.views.served.zero_()
     original, shifted = model(batch), [model(view) for view in views]
