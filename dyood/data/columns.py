@@ -44,6 +44,12 @@ def unnamed(position: int) -> str:
     return f"column{position}"
 
 
+def position_of(name: str) -> int | None:
+    """The inverse of :func:`unnamed`."""
+    found = re.fullmatch(r"column(\d+)", name)
+    return int(found[1]) if found else None
+
+
 def listing(names: Sequence[str], most: int = 12) -> str:
     shown = [repr(name[:60]) if len(name) > 60 or not name.isprintable() else name for name in names[:most]]
     return ", ".join(shown) + (f" and {len(names) - most:,} more" if len(names) > most else "")

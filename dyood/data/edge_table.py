@@ -20,7 +20,10 @@ def find_link_columns(
 ) -> tuple[int, int, int]:
     """The source, target and time columns: as given, by their usual names, or as the only choice left."""
     columns = table.columns
-    found = [None if given is None else columns.find(given, flag) for flag, given in zip(_ROLES, (src, dst, time))]
+    found = [
+        None if given is None else columns.find(given, flag)
+        for flag, given in zip(_ROLES, (src, dst, time), strict=False)
+    ]
     for role, (flag, tiers) in enumerate(_ROLES.items()):
         if found[role] is None:
             found[role] = columns.usual(tiers, flag, (*found, *others))
@@ -36,7 +39,7 @@ def find_link_columns(
     lacking = [role for role in (0, 1) if found[role] is None]
     leading = columns.headerless and free[:2] == [0, 1] and len(lacking) == 2
     if found[2] is not None and (len(free) == len(lacking) or leading):
-        for role, index in zip(lacking, free):
+        for role, index in zip(lacking, free, strict=False):
             found[role] = index
     source, target, when = found
     if source is None or target is None or when is None:

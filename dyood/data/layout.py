@@ -140,7 +140,9 @@ def _first_row(rows: list[Row], expected: Expected) -> tuple[int, bool]:
     first, body = rows[start].cells, [row.cells for row in rows[start + 1 :] if len(row.cells) == width]
     if first == [str(position) for position in range(width)] and width > 2 and body:
         # pandas writes 0,1,2 above unnamed columns. It is a link only where such small numbers are at home.
-        has_header = any(not any(cell.isdecimal() and len(cell) < 4 for cell in cells) for cells in zip(*body))
+        has_header = any(
+            not any(cell.isdecimal() and len(cell) < 4 for cell in cells) for cells in zip(*body, strict=False)
+        )
     else:
         recurs = not {cell for cells in body if cells != first for cell in cells}.isdisjoint(filter(None, first))
         has_header = not (_is_data(first, expected) or recurs)

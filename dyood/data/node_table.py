@@ -9,7 +9,7 @@ from itertools import compress
 import numpy as np
 import torch
 
-from dyood.data.columns import NODE_ID, TIME, Column, known_names, listing, plain, unnamed
+from dyood.data.columns import NODE_ID, TIME, Column, known_names, listing, plain, position_of
 from dyood.data.features import NodeFeatures
 from dyood.data.graph import MAX_SNAPSHOTS
 from dyood.data.layout import Expected
@@ -36,9 +36,18 @@ def find_time_column(table: Table, schema: Schema, taken: Sequence[int | None]) 
     if table.columns.headerless:
         return None
     found = table.columns.named(schema.time)
-    if found is None and schema.time.startswith(unnamed(0)[:-1]):
+    if found is None and position_of(schema.time) is not None:
         return table.columns.usual(TIME, "the time column", taken)
     return None if found in taken else found
+
+
+def ids_by_side(table: Table, column: int, schema: Schema, known: Numbering) -> list[tuple[Ids, np.ndarray | slice]]:
+    """A column's ids for each side of the graph, with the rows that they fill."""
+    texts, (codes,) = table.ids(column)
+    if not schema.bipartite:
+        return [(Ids(texts, codes), slice(None))]
+    sides = _sides(table, column, table.columns.named("side"), Ids(texts, codes), schema, known)
+    return [(_subset(texts, codes[sides == value], value), sides == value) for value in (0, 1)]
 
 
 @dataclass(frozen=True)
@@ -75,11 +84,7 @@ class NodeRows:
             ]
         else:
             chosen = list(dict.fromkeys(columns.find(name, "--features") for name in features))
-        texts, (codes,) = table.ids(id_column)
-        ids: list[tuple[Ids, np.ndarray | slice]] = [(Ids(texts, codes), slice(None))]
-        if schema.bipartite:
-            sides = _sides(table, id_column, side, Ids(texts, codes), schema, known)
-            ids = [(_subset(texts, codes[sides == value], value), sides == value) for value in (0, 1)]
+        ids = ids_by_side(table, id_column, schema, known)
         times = np.full(table.size, np.nan) if time is None else read_later_times(table, time, like, optional=True)
         names = tuple(columns.names[index] for index in chosen)
         if len(set(names)) < len(names):

@@ -1,0 +1,58 @@
+"""A graph on disk: tensors in safetensors and the rest in JSON, so that loading runs no code."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+
+from dyood.data.features import NodeFeatures
+from dyood.data.graph import DynamicGraph, NodeLabels
+from dyood.errors import InputError
+
+_VERSION = 1
+_TENSORS, _RECORD = "graph.safetensors", "graph.json"
+
+
+def save_graph(graph: DynamicGraph, folder: str | os.PathLike[str]) -> None:
+    """Write ``graph.safetensors`` and ``graph.json`` into a folder, each atomically."""
+    tensors = {"edge_index": graph.edge_index, "edge_time": graph.edge_time, "environment": graph.environment}
+    record = {name: getattr(graph, name) for name in ("num_nodes", "num_snapshots", "directed", "num_sources")}
+    record |= {"version": _VERSION, "node_ids": list(graph.node_ids), "features": None, "classes": None}
+    if graph.features is not None:
+        record["features"] = graph.features.names
+        tensors |= {f"features.{name}": getattr(graph.features, name) for name in ("values", "node", "time")}
+    if graph.labels is not None:
+        record["classes"] = graph.labels.classes
+        tensors |= {f"labels.{name}": getattr(graph.labels, name) for name in ("node", "time", "target", "environment")}
+    # safetensors refuses tensors that share memory.
+    own = {name: tensor.contiguous().clone() for name, tensor in tensors.items() if tensor is not None}
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".dyood-", dir=folder) as drafts:
+        for name, content in ((_TENSORS, save(own)), (_RECORD, json.dumps(record).encode())):
+            Path(drafts, name).write_bytes(content)
+            Path(drafts, name).replace(Path(folder, name))
+
+
+def load_graph(folder: str | os.PathLike[str]) -> DynamicGraph:
+    """The graph that :func:`save_graph` wrote."""
+    try:
+        record = json.loads(Path(folder, _RECORD).read_bytes())
+        if (version := record.pop("version")) != _VERSION:
+            raise ValueError(f"its format is version {version}, and this dyood reads version {_VERSION}")
+        tensors = load(Path(folder, _TENSORS).read_bytes())
+        features = labels = None
+        if (names := record.pop("features")) is not None:
+            values, node, time = (tensors[f"features.{name}"] for name in ("values", "node", "time"))
+            features = NodeFeatures(values, node, time, tuple(names))
+        if (classes := record.pop("classes")) is not None:
+            node, time, target = (tensors[f"labels.{name}"] for name in ("node", "time", "target"))
+            labels = NodeLabels(node, time, target, tuple(classes), tensors.get("labels.environment"))
+        links = tensors["edge_index"], tensors["edge_time"]
+        return DynamicGraph(*links, features=features, labels=labels, environment=tensors.get("environment"), **record)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
+        raise InputError(f"cannot load the graph in {folder}: {error}") from None
