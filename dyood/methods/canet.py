@@ -70,4 +70,4 @@ class EnvironmentMixture(Encoder):
         return Encoding(self.output(self.dropout(h)), penalty=self.prior_weight * torch.stack(terms).mean(0))
 
 
-CANET = Method(EnvironmentMixture, defaults={"weight_decay": 5e-4})
+CANET = Method(EnvironmentMixture, defaults={"weight_decay": 5e-4, "epochs": 400})

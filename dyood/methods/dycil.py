@@ -70,7 +70,8 @@ class CausalAttention(nn.Module):
         target, source = links
         q = self.query(gather_rows(x, target)).unflatten(1, (self.heads, -1))
         k, v = self.key_value(gather_rows(x, source)).unflatten(1, (2, self.heads, -1)).unbind(1)
-        weight = edge_softmax(score[:, None] * (q * k).sum(2) / q.shape[2] ** 0.5, target, len(x))
+        logits = score * (q * k).sum(2).T / q.shape[2] ** 0.5
+        weight = torch.stack([edge_softmax(head, target, len(x)) for head in logits], dim=1)
         messages = (weight[:, :, None] * v).flatten(1) * self.feature_mask.softmax(0)
         return self.feed_forward(gather_rows(x + sum_by_group(messages, target, len(x)), rows))
 
@@ -111,7 +112,7 @@ class CausalSubgraphEncoder(Encoder):
     has_variant = True
 
     def __init__(
-        self, in_size: int, *, width: int = 32, heads: int = 4, causal_share: float = 0.2, kl_weight: float = 1.0
+        self, in_size: int, *, width: int = 32, heads: int = 4, causal_share: float = 0.2, kl_weight: float = 0.01
     ) -> None:
         super().__init__()
         check_share(causal_share=causal_share)
@@ -163,6 +164,6 @@ def _link_edges(hop: Hop) -> Tensor:
 DYCIL = Method(
     CausalSubgraphEncoder,
     Intervention,
-    defaults={"weight_decay": 5e-3},
-    node_defaults={"width": 64, "heads": 8, "causal_share": 0.1, "kl_weight": 1e-3, "lr": 0.002, "interventions": 100},
+    defaults={"weight_decay": 5e-4, "epochs": 300},
+    node_defaults={"causal_share": 0.5, "kl_weight": 1e-3, "lr": 0.03, "interventions": 100},
 )

@@ -23,7 +23,7 @@ class SelfAttentionNetwork(Encoder):
     node's first link. It learns from the task's loss, not from random walks, at the size used in the I-DIDA paper.
     """
 
-    def __init__(self, in_size: int, *, width: int = 16, heads: int = 4, layers: int = 2, dropout: float = 0.0) -> None:
+    def __init__(self, in_size: int, *, width: int = 16, heads: int = 4, layers: int = 2, dropout: float = 0.1) -> None:
         super().__init__()
         check_count(1, layers=layers)
         check_share(dropout=dropout)

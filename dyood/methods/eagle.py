@@ -1,4 +1,4 @@
-"""EAGLE (Yuan et al., Environment-Aware Dynamic Graph Learning for Out-of-Distribution Generalization, NeurIPS 2023)."""
+"""EAGLE (Yuan et al., NeurIPS 2023), after its authors' code at github.com/RingBDStack/EAGLE."""
 
 import math
 from typing import NamedTuple
@@ -97,12 +97,12 @@ class ChannelEncoder(Encoder):
         self,
         in_size: int,
         *,
-        width: int = 80,
-        channels: int = 5,
+        width: int = 128,
+        channels: int = 4,
         layers: int = 2,
         routing_steps: int = 3,
-        neighbor_cap: int = 15,
-        dropout: float = 0.0,
+        neighbor_cap: int = 1,
+        dropout: float = 0.2,
     ) -> None:
         super().__init__()
         check_count(2, channels=channels)
@@ -147,10 +147,10 @@ class ChannelGenerator(nn.Module):
         self.decoder = nn.Linear(_LATENT_SIZE + channels, size)
 
     def losses(self, observed: Tensor) -> Tensor:
-        """``[n]`` squared errors plus divergences of ``[n, channels, size]`` vectors."""
+        """``[n]`` mean squared error plus divergence over the channels of ``[n, channels, size]`` vectors."""
         mean, log_sd = self.encoder(self._labelled(observed)).chunk(2, dim=2)
         rebuilt = self.decoder(self._labelled(draw_gaussian(mean, log_sd, training=True)))
-        return ((rebuilt - observed).square().sum(2) + gaussian_kl(mean, log_sd)).sum(1)
+        return ((rebuilt - observed).square().sum(2) + gaussian_kl(mean, log_sd)).mean(1)
 
     @torch.no_grad()
     def draw(self, count: int) -> Tensor:
@@ -233,4 +233,10 @@ def _unit(x: Tensor) -> Tensor:
     return x * (x.square().sum(-1, keepdim=True) + 1e-12).rsqrt()
 
 
-EAGLE = Method(ChannelEncoder, ChannelIntervention)
+# Untrained, its inner products already rank links well, and validation dips for long before it passes that start.
+EAGLE = Method(
+    ChannelEncoder,
+    ChannelIntervention,
+    defaults={"lr": 0.02, "epochs": 180, "patience": 180},
+    node_defaults={"neighbor_cap": 5, "patience": 50},
+)

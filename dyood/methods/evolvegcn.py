@@ -66,14 +66,14 @@ class EvolvingLayer(nn.Module):
 class EvolvingGCN(Encoder):
     """A GCN on each snapshot, whose weights a GRU evolves from one snapshot to the next (Pareja et al., 2020).
 
-    With ``evolution="H"`` the GRU reads a top-k summary of the layer's input, so every earlier snapshot is computed
-    whole. With ``"O"`` it reads only the previous weights.
+    With ``evolution="O"`` the GRU reads only the previous weights. With ``"H"`` it reads a top-k summary of the layer's
+    input, so every earlier snapshot is computed whole.
 
     Departures: both forms use the matrix GRU of the authors' code. The summary is over the snapshot's nodes that have a
     link, and is padded with zeros. No activation follows the last layer, since inner products need both signs.
     """
 
-    def __init__(self, in_size: int, *, width: int = 16, layers: int = 2, evolution: str = "H") -> None:
+    def __init__(self, in_size: int, *, width: int = 16, layers: int = 2, evolution: str = "O") -> None:
         super().__init__()
         check_count(1, width=width, layers=layers)
         check_choice("evolution", evolution, ("H", "O"))

@@ -42,17 +42,19 @@ class GraphAttention(nn.Module):
 
     def forward(self, x: Tensor, hop: Hop) -> Tensor:
         target, source = hop.pairs
-        own, other = (x @ (self.weight * side[:, None]).sum(2).T for side in (self.as_target, self.as_source))
-        score = F.leaky_relu(gather_rows(own, target) + gather_rows(other, source), 0.2)
-        weights = F.dropout(edge_softmax(score, target, hop.targets), self.dropout, self.training)
-        heads = zip(self.weight, weights.unbind(1), strict=True)
-        return torch.stack([hop.propagate(x @ matrix, weight) for matrix, weight in heads], dim=1)
+        heads = []
+        # Head by head, because gathers and sums of single numbers are much faster on the CPU than those of short rows.
+        for matrix, as_target, as_source in zip(self.weight, self.as_target, self.as_source, strict=True):
+            h = x @ matrix
+            score = F.leaky_relu(gather_rows(h @ as_target, target) + gather_rows(h @ as_source, source), 0.2)
+            weight = F.dropout(edge_softmax(score, target, hop.targets), self.dropout, self.training)
+            heads.append(hop.propagate(h, weight))
+        return torch.stack(heads, dim=1)
 
 
 def edge_softmax(score: Tensor, target: Tensor, targets: int) -> Tensor:
-    """The softmax of ``[E, heads]`` scores among the edges of each target."""
-    top = score.new_zeros(targets, score.shape[1])
-    top.scatter_reduce_(0, target[:, None].expand_as(score), score.detach(), "amax", include_self=False)
+    """The softmax of ``[E]`` scores among the edges of each target."""
+    top = score.new_zeros(targets).scatter_reduce_(0, target, score.detach(), "amax", include_self=False)
     power = (score - gather_rows(top, target)).exp()
     return power / gather_rows(sum_by_group(power, target, targets), target)
 

@@ -44,7 +44,7 @@ class SpectralMask(nn.Module):
 
 
 class SpectralEncoder(Encoder):
-    """A GAT on each snapshot, whose outputs over time are split by a learned mask on their spectrum (Zhang et al., 2023).
+    """A GAT on each snapshot, then a learned mask on the spectrum of its outputs over time (Zhang et al., 2023).
 
     With P the Fourier transform of a node's trajectory and ``m = MLP(P)``, the invariant spectrum is
     ``sigmoid(m / mask_temperature) P`` and the variant one is the rest. ``readout="inverse"`` transforms each back and
@@ -52,7 +52,7 @@ class SpectralEncoder(Encoder):
 
     Departures: the transform covers the latest ``trajectory`` snapshots, with zeros before the node's first link, and
     not the data's whole length. The norm between layers is a layer norm, since a batch norm would see which states are
-    asked for. The node task's GAT reads one snapshot at a time too. The penalty and the heads are those of dyood's DIDA.
+    asked for. The node task's GAT reads one snapshot at a time too. The penalty and the heads are dyood's DIDA's.
     """
 
     has_variant = True
@@ -102,4 +102,9 @@ def _perceptron(in_size: int, hidden: int, out_size: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(in_size, hidden), nn.ReLU(), nn.Linear(hidden, out_size))
 
 
-SILD = Method(SpectralEncoder, Intervention, node_defaults=NODE_DEFAULTS | {"readout": "spectrum", "dropout": 0.0})
+SILD = Method(
+    SpectralEncoder,
+    Intervention,
+    defaults={"epochs": 600},
+    node_defaults=NODE_DEFAULTS | {"readout": "spectrum", "dropout": 0.0},
+)
