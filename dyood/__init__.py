@@ -1,1 +1,50 @@
-"""Learning on dynamic graphs under distribution shift."""
+"""Learning on dynamic graphs under distribution shift.
+
+The names here load when they are first used, so that importing ``dyood.ops`` or asking for ``--help`` stays quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from dyood.errors import InputError
+
+if TYPE_CHECKING:
+    from dyood.data import Dataset, DynamicGraph, load_tables, write_table
+    from dyood.data.datasets import load_dataset
+    from dyood.methods import register_method
+    from dyood.report.comparison import compare
+    from dyood.report.shift import shift_report
+    from dyood.training import Run, Trainer, load_run, train
+
+__version__ = "0.1.0"
+__all__ = [
+    "Dataset",
+    "DynamicGraph",
+    "InputError",
+    "Run",
+    "Trainer",
+    "compare",
+    "load_dataset",
+    "load_run",
+    "load_tables",
+    "register_method",
+    "shift_report",
+    "train",
+    "write_table",
+]
+
+_HOMES = {
+    "data": ("Dataset", "DynamicGraph", "load_tables", "write_table"),
+    "data.datasets": ("load_dataset",),
+    "methods": ("register_method",),
+    "report.comparison": ("compare",),
+    "report.shift": ("shift_report",),
+    "training": ("Run", "Trainer", "load_run", "train"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"dyood.{module}"), name)
+    raise AttributeError(f"module 'dyood' has no attribute {name!r}")

@@ -86,7 +86,7 @@ class DisentangledAttentionLayer(nn.Module):
         self.feed_forward.reset_parameters()
 
     def forward(self, h: Tensor, hood: Neighborhood) -> tuple[Tensor, Tensor]:
-        """``h`` is ``[T, N, width]``, or ``[keys, width]`` for a compact neighbourhood. Returns its queries' patterns."""
+        """``h`` is ``[T, N, width]``, or ``[keys, width]`` for a compact neighbourhood. Returns (z_inv, z_var)."""
         check_shape("h", h, *hood.key_shape, self.width)
         h = h.reshape(-1, self.width).to(self.bias.dtype)  # autocast may have narrowed it
         queries = torch.Size(hood.query_shape).numel()

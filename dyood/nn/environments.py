@@ -33,7 +33,7 @@ class EnvironmentInference(nn.Module):
 
     @torch.no_grad()
     def forward(self, z_var: Tensor, rows: Tensor | None = None) -> Tensor:
-        """The environment of each of the ``[n, width]`` patterns, or of the samples whose patterns are ``z_var[rows]``."""
+        """The environment of each ``[n, width]`` pattern, or of the samples whose patterns are ``z_var[rows]``."""
         check_shape("z_var", z_var, "n", self.centroids.shape[1])
         z_var = z_var.to(self.centroids.dtype)
         weight = torch.linalg.vector_norm(z_var, dim=1).clamp_min_(1e-12).reciprocal_()

@@ -1,0 +1,7 @@
+"""Training, evaluation and saved runs."""
+
+from dyood.training.pipeline import train
+from dyood.training.run import Run, load_run
+from dyood.training.trainer import Trainer
+
+__all__ = ["Run", "Trainer", "load_run", "train"]

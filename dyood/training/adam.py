@@ -1,7 +1,7 @@
 """Adam on one flat vector.
 
-torch.optim imports the compiler, which takes longer than a small run, and visits each parameter in turn. One vector also
-makes one all-reduce, and a step that a CUDA graph can replay.
+torch.optim imports the compiler, which takes longer than a small run, and visits each parameter in turn. One vector
+also makes one all-reduce, and a step that a CUDA graph can replay.
 """
 
 from collections.abc import Iterable

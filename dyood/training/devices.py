@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
 
 import numpy as np
 import torch
@@ -50,6 +52,14 @@ def world() -> tuple[int, int]:
     return (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else (0, 1)
 
 
+def gather_from_ranks(value: Any) -> list[Any]:
+    """Every rank's value, in order. This also makes the ranks wait for each other."""
+    values = [value] * world()[1]
+    if len(values) > 1:
+        dist.all_gather_object(values, value)
+    return values
+
+
 @contextmanager
 def torchrun_group(device: torch.device) -> Iterator[None]:
     """Join the other processes for a block, if torchrun started this one: over NCCL on GPUs, and gloo on CPUs."""
@@ -58,7 +68,8 @@ def torchrun_group(device: torch.device) -> Iterator[None]:
         return
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    # In a comparison, a rank may wait for as long as another's runs take.
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(days=7))
     try:
         yield
     finally:

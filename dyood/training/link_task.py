@@ -115,7 +115,8 @@ def _rank_links(samples: Samples, time: int, scorer: Scorer, z: Tensor) -> tuple
     def logits(pairs: Tensor) -> NDArray[np.floating]:
         return scorer.logits(replace(samples, rows=torch.from_numpy(row_of.take(pairs.numpy()))), z).numpy()
 
-    ranks, cold = [np.empty(0)], [np.empty(0, bool)]
+    ranks: list[NDArray[Any]] = [np.empty(0)]
+    cold = [np.empty(0, bool)]
     rng = np.random.default_rng((_RANKING_SEED, time))
     for links, owner, sources, targets in ranking_candidates(graph, time, RANKING_NEGATIVES, rng):
         negative = logits(torch.stack([sources[:, None].expand_as(targets), targets]).flatten(1))

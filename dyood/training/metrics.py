@@ -31,7 +31,7 @@ def average_precision(positive: Scores, negative: Scores) -> float | None:
 
 def ranks_among(positive: Scores, negative: Scores) -> Scores:
     """The rank of each of ``[n]`` positives among its ``[n, m]`` negatives. Ties take the mean rank."""
-    _comparable(positive, negative)
+    check_scores(positive, negative)
     return 1 + ((negative > positive[:, None]).sum(1) + (negative >= positive[:, None]).sum(1)) / 2
 
 
@@ -42,7 +42,7 @@ def ranking_metrics(ranks: Scores) -> dict[str, float | None]:
 
 
 def predicted_classes(logits: Scores) -> NDArray[np.int64]:
-    _comparable(logits)
+    check_scores(logits)
     return logits.argmax(1)
 
 
@@ -64,7 +64,11 @@ def mean_of_known(values: Iterable[float | None]) -> float | None:
     return sum(known) / len(known) if known else None
 
 
-def _comparable(*scores: Scores) -> bool:
+def check_scores(*scores: Scores) -> None:
     if any(np.isnan(each).any() for each in scores):
         raise InputError("the scores contain NaN, so the model has diverged; try a lower rate with --set lr=...")
+
+
+def _comparable(*scores: Scores) -> bool:
+    check_scores(*scores)
     return all(each.size for each in scores)

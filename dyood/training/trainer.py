@@ -99,16 +99,16 @@ class Trainer:
             self._step = ReplayedStep(self.step, self.device)
 
     @property
-    def finished(self) -> bool:
-        epochs = self.schedule.epochs if self.optimiser.trained else 1
-        return len(self.log) >= min(epochs, self.best_epoch + self.schedule.patience)
+    def last_epoch(self) -> int:
+        """Where training stops unless an epoch does better on validation first."""
+        return min(self.schedule.epochs if self.optimiser.trained else 1, self.best_epoch + self.schedule.patience)
 
-    def fit(self, after_epoch: Callable[[Trainer], None] | None = None) -> None:
-        """Train to the end, and leave the model with the weights of its best epoch."""
-        while not self.finished:
+    def fit(self, *listeners: Callable[[Trainer], None]) -> None:
+        """Train to the end, calling the listeners after each epoch, and restore the best epoch's weights."""
+        while len(self.log) < self.last_epoch:
             self.run_epoch()
-            if after_epoch is not None:
-                after_epoch(self)
+            for listener in listeners:
+                listener(self)
         self.model.load_state_dict(self._best_weights)
 
     def run_epoch(self) -> Epoch:

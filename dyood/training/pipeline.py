@@ -1,0 +1,126 @@
+"""From a data set to a saved run."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dyood import __version__
+from dyood.atomic import write_atomically
+from dyood.data.dataset import Dataset
+from dyood.data.graph import DynamicGraph
+from dyood.data.schema import Schema
+from dyood.data.storage import save_graph
+from dyood.methods.method import Setting
+from dyood.methods.registry import DEFAULT_METHOD
+from dyood.training import folder as files
+from dyood.training.devices import explained_memory_errors, gather_from_ranks
+from dyood.training.progress import progress_bar
+from dyood.training.run import Run, load_run, log_text
+from dyood.training.trainer import Trainer, resolve
+
+_CHECKPOINT_SECONDS = 1.0
+
+
+def train(
+    data: Dataset | DynamicGraph,
+    method: str = DEFAULT_METHOD,
+    *,
+    settings: Mapping[str, Setting] | None = None,
+    seed: int = 0,
+    device: str | torch.device | None = None,
+    out: str | Path | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: bool = True,
+    shared: bool = True,
+) -> Run:
+    """Train a method, score it, and save the run in ``out`` if that is given.
+
+    Args:
+        data: a data set, or a graph, which gets the link task and the default split.
+        settings: what ``--set`` gives, along with ``epochs``, ``patience`` and ``batch_size``.
+        device: a GPU if there is one, by default.
+        resume: go on with an interrupted run in ``out``, to the same result. A finished one is simply opened.
+        overwrite: replace a run in ``out``. Without this or ``resume``, an existing run is an error.
+        progress: show a progress bar on standard error.
+        shared: whether the ranks of torch.distributed, if it is initialised, train this one run together.
+
+    Example:
+        >>> from dyood import load_dataset
+        >>> run = train(load_dataset("demo"), "idida", settings={"epochs": 30}, progress=False)
+        >>> run.metrics["test"]["auc"] > 0.65
+        True
+    """
+    dataset = Dataset.from_graph(data) if isinstance(data, DynamicGraph) else data
+    _, settings = resolve(method, dataset.task, settings)
+    folder = None if out is None else files.RunFolder(out)
+    description: dict[str, Any] = {"format": files.FORMAT_VERSION, "dyood": __version__}
+    description |= {"method": method, "seed": seed, "settings": settings}
+    if folder is not None:
+        description["data"] = files.fingerprint(dataset)
+        folder.check_usable(description, resume, overwrite)
+        if resume and folder.has(files.METRICS):
+            return load_run(folder.path, device)
+
+    with explained_memory_errors(int(settings["batch_size"])), ExitStack() as stack:
+        trainer = Trainer(dataset, method, settings, seed, device, shared)
+        schema = dataset.schema or Schema.default(dataset.graph)
+        description |= {"problem": asdict(trainer.task.problem), "schema": schema.to_dict()}
+        if folder is not None and resume and folder.has(files.CHECKPOINT):
+            trainer.load_state(folder.read_tensors(files.CHECKPOINT))
+        if trainer.world_size > 1:
+            gather_from_ranks(None)  # each has looked at the folder before the first one writes to it
+        writer = _Writer(folder, description, started=bool(trainer.log)) if folder and trainer.rank == 0 else None
+        listeners: list[Callable[[Trainer], None]] = [writer.checkpoint] if writer else []
+        if progress and trainer.rank == 0:
+            listeners.append(stack.enter_context(progress_bar(trainer)))
+        trainer.fit(*listeners)
+        metrics = _metrics(trainer)
+    run = Run(
+        method, settings, trainer.task.problem, schema, trainer.model, dataset.whole_graph(), metrics, trainer.log
+    )
+    if writer:
+        writer.finish(run)
+    if trainer.world_size > 1:
+        gather_from_ranks(None)
+    return run
+
+
+def _metrics(trainer: Trainer) -> dict[str, Any]:
+    dataset = trainer.task.dataset
+    about = {"method": trainer.method, "task": dataset.task, "seed": trainer.seed, "world_size": trainer.world_size}
+    about |= {"epochs": len(trainer.log), "best_epoch": trainer.best_epoch}
+    if dataset.task == "link":
+        about["negatives"] = "stored" if dataset.negatives else trainer.schedule.negatives
+    return about | trainer.task.evaluate(trainer.model, trainer.schedule.batch_size)
+
+
+class _Writer:
+    """Saves a run as it goes. Nothing is touched until an epoch has succeeded."""
+
+    def __init__(self, folder: files.RunFolder, description: dict[str, Any], started: bool) -> None:
+        self._folder, self._description, self._started, self._due = folder, description, started, 0.0
+
+    def checkpoint(self, trainer: Trainer) -> None:
+        if not self._started:
+            self._folder.start(self._description)
+            self._started = True
+        if time.monotonic() >= self._due:
+            self._folder.write_tensors(files.CHECKPOINT, trainer.state())
+            write_atomically(self._folder.path / files.LOG, log_text(trainer.log).encode())
+            self._due = time.monotonic() + _CHECKPOINT_SECONDS
+
+    def finish(self, run: Run) -> None:
+        folder = self._folder
+        save_graph(run.graph, folder.path / files.HISTORY)
+        folder.write_tensors(files.WEIGHTS, run.model.state_dict())
+        write_atomically(folder.path / files.LOG, log_text(run.log).encode())
+        folder.write_json(files.METRICS, run.metrics)
+        (folder.path / files.CHECKPOINT).unlink(missing_ok=True)
