@@ -1,0 +1,1 @@
+"""Comparisons of methods, and reports on a graph's shift."""

@@ -1,0 +1,104 @@
+import csv
+from dataclasses import replace
+
+import pytest
+from method_checks import small_dataset
+
+from dyood import InputError, compare, load_run, register_method
+from dyood.methods import AttentionEncoder, Method, Objective
+from dyood.methods.registry import RULES
+from dyood.report.comparison import Comparison
+from dyood.report.standings import choose_standings, verdicts
+from dyood.report.trials import Outcome, Trial, plan_trials
+
+
+class Broken(Objective):
+    def forward(self, model, batch):
+        raise RuntimeError("<b>no</b> 100%")
+
+
+register_method("broken", Method(AttentionEncoder, Broken))
+
+
+def quick(out, methods, task="link", seeds=2, **options):
+    return compare(
+        small_dataset(task), methods, out=out, seeds=seeds, settings={"epochs": 3}, progress=False, **options
+    )
+
+
+@pytest.mark.parametrize("task", ["link", "node"])
+def test_erm_and_the_rules_are_added_and_every_run_can_predict(tmp_path, task):
+    quick(tmp_path, ["dida"], task)
+    rows = list(csv.DictReader((tmp_path / "results.csv").read_text().splitlines()))
+    assert sorted((row["method"], row["seed"]) for row in rows) == sorted(
+        (method, seed) for method in ("dida", "erm", *RULES[task]) for seed in "01"
+    )
+    for row in rows[::2]:
+        assert 0 <= float(row["test"]) <= 1
+        assert (
+            len(load_run(tmp_path / row["run"]).predict([("1", "2")] if task == "link" else {"id": ["1"]})["score"])
+            == 1
+        )
+    page = (tmp_path / "report.html").read_text()
+    assert page.count("<img") == 3
+    assert "Validation alone chose" in page
+    assert r"$\pm$" in (tmp_path / "results.tex").read_text()
+
+
+def test_a_failure_loses_nothing_and_a_second_call_goes_on(tmp_path):
+    first = quick(tmp_path, ["broken"], seeds=1)
+    assert first.failures() == ["broken/seed-0 failed: RuntimeError: <b>no</b> 100%"]
+    assert "&lt;b&gt;no" in (tmp_path / "report.html").read_text()
+    (kept,) = (row for row in first.rows() if row["method"] == "erm")
+    written = (tmp_path / kept["run"] / "weights.safetensors").stat().st_mtime_ns
+    assert kept in quick(tmp_path, ["dida"]).rows()
+    assert (tmp_path / kept["run"] / "weights.safetensors").stat().st_mtime_ns == written
+    with pytest.raises(InputError, match="data, split or hold-out"):
+        compare(replace(small_dataset(), shifted=None), [], out=tmp_path, settings={"epochs": 3})
+
+
+def test_settings_go_to_the_methods_that_have_them():
+    trials = plan_trials(
+        ["dida"], "link", [0], {"dida.width": 8, "negatives": "uniform"}, {"intervention_weight": [1, 2]}
+    )
+    assert [(trial.method, trial.point) for trial in trials[:3]] == [
+        ("dida", "intervention_weight=1"),
+        ("dida", "intervention_weight=2"),
+        ("erm", ""),
+    ]
+    assert [trial.settings["width"] for trial in trials[:3]] == [8, 8, 16]
+    assert {trial.settings["negatives"] for trial in trials} == {"uniform"}
+    with pytest.raises(InputError, match="has the setting widht"):
+        plan_trials(["dida"], "link", [0], {"widht": 8}, {})
+    with pytest.raises(InputError, match="same negatives"):
+        plan_trials(["dida"], "link", [0], {}, {"negatives": ["active", "uniform"]})
+
+
+def outcomes(method, tests, validation=0.5, point=""):
+    return [
+        Outcome(Trial(method, point, seed, {}), {"validation": {"auc": validation}, "test": {"auc": test}})
+        for seed, test in enumerate(tests)
+    ]
+
+
+def test_the_grid_is_chosen_on_validation_only():
+    runs = outcomes("erm", [0.9], 0.6, "lr=1") + outcomes("erm", [0.5], 0.7, "lr=2")
+    assert [(row["settings"], row["test"]) for row in Comparison(small_dataset(), runs).rows()] == [("lr=2", 0.5)]
+
+
+@pytest.mark.parametrize(
+    ("dida", "rule", "expected"),
+    [
+        ([0.81, 0.83], 0.9, ["An untrained rule wins: cosine leads dida by 8.00", "within the seeds' spread"]),
+        (
+            [0.9, 0.91],
+            0.7,
+            ["dida leads cosine by 20.50 points (more than", "dida leads erm by 9.50 points (more than"],
+        ),
+        ([0.9], 0.7, ["one seed cannot tell", "one seed cannot tell"]),
+    ],
+)
+def test_verdicts_are_plain_about_small_gaps_and_winning_rules(dida, rule, expected):
+    standings = choose_standings(outcomes("dida", dida) + outcomes("erm", [0.8, 0.82]) + outcomes("cosine", [rule]))
+    for sentence, phrase in zip(verdicts(standings, "test"), expected, strict=True):
+        assert phrase in sentence
