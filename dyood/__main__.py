@@ -1,0 +1,3 @@
+from dyood.cli import main
+
+main()

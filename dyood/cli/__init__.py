@@ -1,0 +1,50 @@
+"""The ``dyood`` command. Its modules import torch only once a command runs, so that ``--help`` is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from dyood import InputError, __version__
+from dyood.cli.compare import compare
+from dyood.cli.options import with_data_options
+from dyood.cli.predict import predict
+from dyood.cli.shift import shift
+from dyood.cli.train import train
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(with_data_options(train))
+app.command()(predict)
+app.command()(with_data_options(compare))
+app.command()(with_data_options(shift))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from dyood.ops import native
+
+        cuda = "with CUDA kernels" if native.HAS_CUDA_KERNELS else "built for the CPU only"
+        print(f"dyood {__version__}, {cuda}; this CPU runs the {native.CPU_BACKENDS[0]} kernels")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and kernels.")
+    ] = False,
+) -> None:
+    """Learning on dynamic graphs under distribution shift."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="dyood")
+    except (InputError, OSError) as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,55 @@
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from dyood.cli import options
+from dyood.cli.options import flag, text
+
+
+def train(
+    load: Callable[[], Any],
+    *,
+    out: Annotated[Path, text("--out", "RUN", "The folder to save the run in.")] = Path("run"),
+    method: Annotated[str | None, text("--method", "NAME", "robust (the default), idida, dspa, erm, ...")] = None,
+    changes: options.Set = None,
+    seed: Annotated[int, text("--seed", "N", "Fixes every random choice; 0 by default.")] = 0,
+    epochs: options.Epochs = None,
+    patience: options.Patience = None,
+    batch_size: options.BatchSize = None,
+    device: options.Device = None,
+    resume: Annotated[bool, flag("--resume", "Go on with an interrupted run.")] = False,
+    overwrite: Annotated[bool, flag("--overwrite", "Replace the run in --out.")] = False,
+    plugins: options.Plugins = None,
+) -> None:
+    """Train a model, score it, and save the run (in ./run by default)."""
+    settings = options.settings_from(changes, epochs=epochs, patience=patience, batch_size=batch_size)
+
+    from dyood import training
+    from dyood.methods.registry import DEFAULT_METHOD, get_method
+    from dyood.training.devices import choose_device, torchrun_group, world
+
+    options.run_plugins(plugins)
+    method, chosen = method or DEFAULT_METHOD, choose_device(device)
+    get_method(method)  # a misspelt name should not wait for a large table
+    with torchrun_group(chosen):
+        data, leads = load(), world()[0] == 0
+        if leads:
+            print(data.summary(), f"{'method':<11}{method}, seed {seed}, on {chosen}", sep="\n", flush=True)
+        run = training.train(
+            data, method, settings=settings, seed=seed, device=chosen, out=out, resume=resume, overwrite=overwrite
+        )
+    if leads:
+        print(*_results(run.metrics), f"saved in {out}", sep="\n")
+
+
+def _results(metrics: dict[str, Any]) -> Iterator[str]:
+    names = {"auc": "AUC", "average_precision": "AP", "mrr": "MRR", "hits@10": "Hits@10"}
+    names |= {"accuracy": "accuracy", "macro_f1": "macro-F1"}
+    negatives = f", against {metrics['negatives']} negatives" if "negatives" in metrics else ""
+    yield f"kept epoch {metrics['best_epoch']} of {metrics['epochs']}{negatives}"
+    for part in ("validation", "test", "shifted"):
+        if scores := metrics.get(part):
+            cells = [f"{shown} {scores[key]:.4f}" for key, shown in names.items() if scores.get(key) is not None]
+            if unseen := scores.get("unseen_class_nodes"):
+                cells.append(f"({unseen:,} nodes of classes that training never saw count as errors)")
+            yield f"{part:<11}{'  '.join(cells) or 'nothing to score'}"
