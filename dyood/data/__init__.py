@@ -9,16 +9,24 @@ from dyood.data.queries import Queries, read_queries, update_graph
 from dyood.data.schema import Schema
 from dyood.data.storage import load_graph, save_graph
 from dyood.data.tables import load_tables
-from dyood.data.writing import write_table
 
 __all__ = [
     "Dataset",
     "DynamicGraph",
     "NodeFeatures",
     "NodeLabels",
+    "Queries",
     "Schema",
     "Split",
     "States",
+    "from_data_list",
+    "from_temporal_data",
+    "load_graph",
     "load_tables",
+    "read_queries",
+    "save_graph",
+    "to_data_list",
+    "to_temporal_data",
+    "update_graph",
     "write_table",
 ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dyood.data.columns import SOURCE, TARGET, TIME, Column, known_names
+from dyood.data.columns import SOURCE, TARGET, TIME, Column, known_names, plain
 from dyood.data.layout import Expected
 from dyood.data.numbering import Ids
 from dyood.data.table import Table
@@ -32,13 +32,18 @@ def find_link_columns(
         # Files without a header put the two nodes first.
         later = free[found[:2].count(None) :]
         dated = [index for index in free if holds_times(table, index)]
-        choices = later if len(later) == 1 and (later[0] in dated or not dated) else dated
+        choices = later if len(later) == 1 and (later[0] in dated or (columns.headerless and not dated)) else dated
         if len(choices) == 1 or (len(later) == 1 and later[0] in choices):
             found[2] = choices[-1]
             free.remove(choices[-1])
     lacking = [role for role in (0, 1) if found[role] is None]
     leading = columns.headerless and free[:2] == [0, 1] and len(lacking) == 2
-    if found[2] is not None and (len(free) == len(lacking) or leading):
+    # A "source" without a "target" means that a column is absent, not that another stands in for it.
+    halved = any(
+        index is not None and given is None and plain(columns.names[index]) in tiers[0]
+        for index, given, tiers in zip(found[:2], (src, dst), (SOURCE, TARGET), strict=True)
+    )
+    if found[2] is not None and not halved and (len(free) == len(lacking) or leading):
         for role, index in zip(lacking, free, strict=False):
             found[role] = index
     source, target, when = found

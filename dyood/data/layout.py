@@ -79,7 +79,7 @@ def find_layout(lines: list[str], expected: Expected) -> Layout | None:
         start, has_header = _first_row(rows, expected)
     line, cells = rows[start]
     if not has_header:
-        return Layout(separator, [""] * len(cells), line - 1, start)
+        return Layout(separator, [""] * _usual_width(rows)[0], line - 1, start)
     height = 1 + sum(cell.count("\n") for cell in cells)
     return Layout(separator, cells, line - 1 + height, start)
 
@@ -97,7 +97,7 @@ def _usual_width(rows: list[Row]) -> tuple[int, int]:
     return Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0] if rows else (0, 0)
 
 
-def _fit(rows: list[Row], separator: str, expected: Expected) -> tuple[bool, ...] | tuple[int, ...]:
+def _fit(rows: list[Row], separator: str, expected: Expected) -> tuple[int, ...]:
     """Ranks separators. Spaces come last, since ids and dates hold them too."""
     width, count = _usual_width(rows)
     header = _named_header(rows, expected)

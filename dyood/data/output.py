@@ -11,7 +11,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from dyood.data.table import connect, register_arrays
+from dyood.atomic import write_atomically
+from dyood.data.table import as_columns, connect, register_arrays
 from dyood.errors import InputError
 
 _ROWS_AT_ONCE = 50_000
@@ -22,22 +23,18 @@ def write_table(columns: Mapping[str, np.ndarray], path: str | os.PathLike[str])
 
     A last ``.gz`` compresses the text. Floats keep every digit, and text is written as it is.
     """
-    arrays = {name: np.asanyarray(values) for name, values in columns.items()}
-    shapes = {array.shape for array in arrays.values()}
-    if len(shapes) != 1 or len(next(iter(shapes))) != 1:
-        raise InputError(f"a table needs flat columns of one length, got the shapes {sorted(shapes)}")
+    arrays = as_columns(columns, "the table")
     suffixes, target = [suffix.lower() for suffix in Path(path).suffixes], Path(path).expanduser().resolve()
     if target.exists() and not target.is_file():
         raise InputError(f"cannot write {path}: it is not a regular file; give a file name such as scores.csv")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".dyood-", dir=target.parent) as folder:
+        with TemporaryDirectory(prefix="dyood-") as folder:
             draft = Path(folder) / "table"
             if suffixes[-1:] == [".parquet"]:
                 _write_parquet(arrays, draft)
             else:
                 _write_text(arrays, draft, "\t" if ".tsv" in suffixes[-2:] else ",", suffixes[-1:] == [".gz"])
-            draft.replace(target)
+            write_atomically(target, draft.read_bytes())
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from None
 

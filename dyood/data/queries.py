@@ -132,7 +132,8 @@ def _with_links(graph: DynamicGraph, schema: Schema, edges: TableLike) -> Dynami
     with open_table(edges, "the edge table", expected_links(schema.source, schema.target, schema.time)) as table:
         if table.size == 0:
             raise table.columns.error("it has no rows")
-        source, target, when = find_link_columns(table, *_own_columns(table, schema))
+        source, target, when = _own_columns(table, schema)
+        source, target, when = find_link_columns(table, source, target, when)
         ends, snapshots = read_ends(table, source, target, graph.bipartite), _snapshots(table, when, schema)
     if early := int((snapshots < 0).sum()):
         warnings.warn(f"{early:,} links are older than the run's first snapshot, and count as part of it", stacklevel=3)

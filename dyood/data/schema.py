@@ -46,6 +46,7 @@ class Schema:
     @classmethod
     def from_dict(cls, record: dict[str, Any]) -> Schema:
         try:
-            return cls(**record | {"timeline": Timeline(**record["timeline"]), "features": tuple(record["features"])})
+            rest = {name: value for name, value in record.items() if name not in ("timeline", "features")}
+            return cls(timeline=Timeline(**record["timeline"]), features=tuple(record["features"]), **rest)
         except (KeyError, TypeError) as error:
             raise InputError(f"the saved description of the tables is damaged: {error!r}") from None

@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import os
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
+from dyood.atomic import write_atomically
 from dyood.data.features import NodeFeatures
 from dyood.data.graph import DynamicGraph, NodeLabels
 from dyood.errors import InputError
@@ -31,11 +31,8 @@ def save_graph(graph: DynamicGraph, folder: str | os.PathLike[str]) -> None:
         tensors |= {f"labels.{name}": getattr(graph.labels, name) for name in ("node", "time", "target", "environment")}
     # safetensors refuses tensors that share memory.
     own = {name: tensor.contiguous().clone() for name, tensor in tensors.items() if tensor is not None}
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".dyood-", dir=folder) as drafts:
-        for name, content in ((_TENSORS, save(own)), (_RECORD, json.dumps(record).encode())):
-            Path(drafts, name).write_bytes(content)
-            Path(drafts, name).replace(Path(folder, name))
+    write_atomically(Path(folder, _TENSORS), save(own))
+    write_atomically(Path(folder, _RECORD), json.dumps(record).encode())
 
 
 def load_graph(folder: str | os.PathLike[str]) -> DynamicGraph:

@@ -109,7 +109,7 @@ class Table:
         if hasattr(frame, "__arrow_c_stream__"):
             rows = self._connection.from_arrow(frame.__arrow_c_stream__())
             return self._store(rows, rows.columns)
-        columns = _as_columns(frame, self.title)
+        columns = as_columns(frame, self.title)
         return self._store(register_arrays(self._connection, list(columns.values())), list(columns))
 
     def _store(self, rows: Any, names: Sequence[object]) -> list[str]:
@@ -247,7 +247,8 @@ def _has_own_index(frame: Any) -> bool:
     return all(name is not None and name not in frame.columns for name in names)
 
 
-def _as_columns(source: TableLike, title: str) -> dict[str, np.ndarray]:
+def as_columns(source: TableLike, title: str) -> dict[str, np.ndarray]:
+    """A dict of columns or a list of rows, as flat arrays of one length."""
     if isinstance(source, Mapping):
         columns = {str(name): _as_array(values) for name, values in source.items()}
     elif isinstance(source, Sequence) or hasattr(source, "__array__"):

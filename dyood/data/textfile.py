@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 _BLOCK = 1 << 22
 _MAX_LINE = 2_000_000
-_SPARE_COLUMNS = 1
+# A row of our own at the end of the copy. DuckDB drops all that follows an unclosed quote, and this with it.
+_LAST_ROW = "\x04"
 _QUOTED_OR_GAP = re.compile(r'("[^"\n]*")|^[ \t]+|[ \t]+$|( )[ \t]+', re.MULTILINE)
 
 
@@ -54,13 +55,14 @@ class TextFile:
                     block = _single_spaced(block)
                 self._quoted |= '"' in block
                 copy.write(block)
+            copy.write(f"\n{_LAST_ROW}\n")
 
     def load(self, connection: DuckDBPyConnection) -> None:
         """Create the table ``cells`` with the text columns c0, c1, ..."""
         import duckdb
 
         names = self.layout.names
-        columns = [f"c{index}" for index in range(len(names) + _SPARE_COLUMNS)]
+        columns = [f"c{index}" for index in range(len(names) + 1)]
         # An empty cell is read as '', so NULL marks the cells that a short row lacks.
         misfit = f"c{self._least_width - 1} IS NULL OR trim(coalesce({columns[-1]}, '')) <> ''"
         try:
@@ -81,7 +83,9 @@ class TextFile:
             )
         except duckdb.InvalidInputException as error:
             raise self._broken_row(str(error)) from None
-        if connection.execute("SELECT 1 FROM cells WHERE misfit LIMIT 1").fetchall():
+        last = "DELETE FROM cells WHERE c0 = $last AND rowid = (SELECT max(rowid) FROM cells)"
+        complete = connection.execute(last, {"last": _LAST_ROW}).fetchall()[0][0]
+        if not complete or connection.execute("SELECT 1 FROM cells WHERE misfit LIMIT 1").fetchall():
             raise self._broken_row("")
 
     @property
@@ -91,12 +95,16 @@ class TextFile:
         return max((index + 1 for index, name in enumerate(names) if name), default=len(names))
 
     def _rows(self) -> Iterator[Row]:
+        line = 0
         with self._copy.open(encoding="utf-8") as copy:
             try:
                 for line, cells in split_rows(copy, self.layout.separator):
                     yield Row(line + self.layout.skip, cells)
-            except csv.Error:  # A cell too long for the csv module: the caller has a vaguer message.
-                return
+            except csv.Error:
+                raise InputError(
+                    f"{self.title}, after line {line + self.layout.skip}: a cell is longer than "
+                    f"{csv.field_size_limit():,} characters; look for a quote that is never closed"
+                ) from None
 
     def line(self, row: int) -> int | None:
         """The line on which a row starts. Only messages need it, so the file is read again."""
@@ -105,6 +113,10 @@ class TextFile:
     def _broken_row(self, reason: str) -> InputError:
         width = len(self.layout.names)
         for line, cells in self._rows():
+            if cells == [_LAST_ROW]:
+                break
+            if cells[-1].endswith(_LAST_ROW):
+                return InputError(f"{self.title}, line {line}: a quote is never closed; close or remove it")
             if len(cells) < self._least_width or any(cells[width:]):
                 return InputError(
                     f"{self.title}, line {line}: expected {width} cells separated by {self.layout.separator!r}, found "

@@ -49,10 +49,10 @@ def read_times(table: Table, column: int, time_format: str | None = None) -> Tim
 def read_later_times(table: Table, column: int, like: Times | Timeline, *, optional: bool = False) -> np.ndarray:
     """The times of a further table, on the scale of the first. With ``optional``, an empty cell gives NaN."""
     times = _parse(table, column, like.format)
-    if like.format != "number":
-        # Other spellings of dates are welcome, but the first table settles the order of day and month.
-        if like.format in EPOCH_UNITS or times.unread == table.size or (times.unread and like.format == "date"):
-            times = _nearest(times, _as_dates(table, column), _start(like))
+    # Other spellings of dates are welcome, but the first table settles the order of day and month.
+    doubtful = like.format in EPOCH_UNITS or times.unread == table.size or (times.unread and like.format == "date")
+    if doubtful and like.format != "number":
+        times = _nearest(times, _as_dates(table, column), _start(like))
     unread = np.isnan(times.values)
     if optional and unread.any():
         unread &= table.fetch([f"trim({table.text(column)}) <> ''"])[0]
@@ -150,10 +150,11 @@ def _parse(table: Table, column: int, time_format: str) -> Times:
         except duckdb.Error as error:
             raise InputError(f"--time-format {time_format!r} is no pattern: {str(error).splitlines()[0]}") from None
         return _on_calendar(values, time_format)
-    # The cast to a zoned time is slow, and the plain cast ignores zones, so the cell's length chooses.
+    # The cast to a zoned time is slow, and the plain cast ignores zones, so only a cell with an offset takes the first.
     iso = (
         f"CASE WHEN substr({text}, 5, 1) <> '-' THEN NULL "
-        rf"WHEN regexp_matches({text}, '^[\d-]+([ T][\d:.]+(Z|\+00:?00)?)?$') THEN epoch(try_cast({text} AS TIMESTAMP)) "
+        rf"WHEN regexp_matches({text}, '^[\d-]+([ T][\d:.]+(Z|\+00:?00)?)?$') "
+        f"THEN epoch(try_cast({text} AS TIMESTAMP)) "
         f"ELSE epoch(try_cast({text} AS TIMESTAMPTZ)) END"
     )
     quarter = (
@@ -167,7 +168,7 @@ def _parse(table: Table, column: int, time_format: str) -> Times:
 
 
 def _fetch(table: Table, expression: str, patterns: list[str] | None = None) -> np.ndarray:
-    return table.fetch([f"coalesce({expression}, 'nan'::DOUBLE)"], patterns and {"patterns": patterns})[0]
+    return table.fetch([f"coalesce({expression}, 'nan'::DOUBLE)"], {"patterns": patterns} if patterns else None)[0]
 
 
 def _on_calendar(seconds: np.ndarray, time_format: str) -> Times:

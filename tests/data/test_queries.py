@@ -65,7 +65,7 @@ def test_update_keeps_origin_and_step(data):
 def test_written_tables_round_trip(tmp_path, name):
     columns = {'i"d': np.array(["007", "NA", 'a,"b"\n']), "score": np.array([1 / 3, 1e-300, 0.1])}
     dd.write_table(columns, tmp_path / name)
-    options = {"dtype": {'i"d': str}, "keep_default_na": False, "float_precision": "round_trip"}
+    options = {"dtype": {'i"d': str}, "keep_default_na": False, "converters": {"score": float}}
     frame = pd.read_parquet(tmp_path / name) if "parquet" in name else pd.read_csv(tmp_path / name, **options)
     assert frame.to_dict("list") == {key: values.tolist() for key, values in columns.items()}
     assert [path.name for path in tmp_path.iterdir()] == [name]

@@ -99,6 +99,12 @@ def test_ambiguous_columns_are_listed():
         load_tables(COLUMNS | {"date": COLUMNS["year"]})
 
 
+@pytest.mark.parametrize("header", ["kind,target,year", "source,target,weight"])
+def test_no_column_stands_in_for_an_absent_one(file, header):
+    with pytest.raises(InputError, match="name the column"):
+        load_tables(file(header + "\n" + BODY.replace("20", "")))
+
+
 def test_headerless_ratings(file):
     path = file("".join(f"{n},{n + 1},5,{1289241911.5 + n * 86400}\n" for n in range(5)))
     assert links(load_tables(path).graph) == links(load_tables(path, src="0", dst=1, time="3").graph)
