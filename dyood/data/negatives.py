@@ -12,7 +12,6 @@ from torch import Tensor
 
 from dyood.checks import check_choice
 from dyood.data.graph import DynamicGraph, contains, sorted_unique
-
 from dyood.sorting import Integers, distinct, sort_with_order
 
 NEGATIVE_KINDS = ("active", "uniform", "historical")
