@@ -13,11 +13,21 @@
 #include "common/kernel.h"
 
 namespace dyood {
-namespace baseline { const Kernel* kernels(); }
-namespace avx2 { const Kernel* kernels(); }
-namespace avx512 { const Kernel* kernels(); }
-namespace emulated_gpu { const Kernel* kernels(); }
-namespace cuda { const Kernel* kernels(); }
+namespace baseline {
+const Kernel* kernels();
+}
+namespace avx2 {
+const Kernel* kernels();
+}
+namespace avx512 {
+const Kernel* kernels();
+}
+namespace emulated_gpu {
+const Kernel* kernels();
+}
+namespace cuda {
+const Kernel* kernels();
+}
 
 namespace {
 

@@ -16,8 +16,8 @@ struct AttentionIndex {
   int64_t queries;
   const int32_t* idle_row;  // rows without neighbours
   int64_t idle;
-  const Span* edge_span;    // per query
-  const int32_t* key_row;   // per edge
+  const Span* edge_span;   // per query
+  const int32_t* key_row;  // per edge
   int64_t keys;
 };
 

@@ -18,8 +18,14 @@ template <class T, class S> class AttentionBackward {
 
  public:
   AttentionBackward(const AttentionArgs<T>& args, const Layout<T>& layout, const Context& context)
-      : a_(args.tensors), index_(args.index), tile_(args.tile), tiles_(args.tiles), layout_(layout), context_(context),
-        groups_(most_groups(tile_, tiles_)), scale_(T(1 / sqrt(double(a_.head_size)))),
+      : a_(args.tensors),
+        index_(args.index),
+        tile_(args.tile),
+        tiles_(args.tiles),
+        layout_(layout),
+        context_(context),
+        groups_(most_groups(tile_, tiles_)),
+        scale_(T(1 / sqrt(double(a_.head_size)))),
         sharpness_(T(kLog2E / sqrt(double(a_.head_size)))),
         scratch_(context.threads, groups_ * 16 * layout.vectors + 16 * layout.chunk_vectors) {}
 
@@ -60,14 +66,16 @@ template <class T, class S> class AttentionBackward {
     clear(grad_keys, 2 * size);
     for (int64_t query = tile->first_continuing; query < tile[1].first_query; ++query) {
       int64_t ahead = index_.query_row[smaller(query + kPrefetchQueries, index_.queries - 1)] * layout_.width;
-      for (const T* matrix : {a_.q, (const T*)a_.z_inv, (const T*)a_.z_var, a_.grad_inv, a_.grad_var, (const T*)a_.grad_q})
+      for (const T* matrix :
+           {a_.q, (const T*)a_.z_inv, (const T*)a_.z_var, a_.grad_inv, a_.grad_var, (const T*)a_.grad_q})
         prefetch(matrix + ahead, layout_.width);
       T* grad_q = query < tile->first_query ? slots + (query - tile->first_continuing) * layout_.width
                                             : a_.grad_q + index_.query_row[query] * layout_.width;
       Window<V> window(index_.edge_span[query], tile);
       for (int64_t chunk = 0; chunk < layout_.chunks; ++chunk) {
         int64_t at = chunk * groups * 4 * layout_.chunk_vectors;
-        attend(query, chunk, window, {keys + at, values + at, grad_keys + at, grad_values + at}, grad_values + size, grad_q);
+        attend(query, chunk, window, {keys + at, values + at, grad_keys + at, grad_values + at}, grad_values + size,
+               grad_q);
       }
     }
     layout_.unstage(grad_keys, groups, edge_grads, 2 * layout_.vectors);

@@ -16,8 +16,14 @@ template <class T, class S> class AttentionForward {
 
  public:
   AttentionForward(const AttentionArgs<T>& args, const Layout<T>& layout, const Context& context)
-      : a_(args.tensors), index_(args.index), tile_(args.tile), tiles_(args.tiles), layout_(layout), context_(context),
-        groups_(most_groups(tile_, tiles_)), sharpness_(T(kLog2E / sqrt(double(a_.head_size)))),
+      : a_(args.tensors),
+        index_(args.index),
+        tile_(args.tile),
+        tiles_(args.tiles),
+        layout_(layout),
+        context_(context),
+        groups_(most_groups(tile_, tiles_)),
+        sharpness_(T(kLog2E / sqrt(double(a_.head_size)))),
         scratch_(context.threads, groups_ * (8 * layout.vectors + 1) + 12 * layout.chunk_vectors) {}
 
   void run() const {
@@ -31,10 +37,10 @@ template <class T, class S> class AttentionForward {
       auto slot_outputs = [&](int64_t slot) {
         return Outputs{sums[0], sums[1], normalisers[0] + (slot - first_slot) * a_.heads, slot - first_slot};
       };
-      parallel_tasks(context_, wave.end - wave.begin, [&](int64_t i, int worker) {
-        run_tile(tile_ + wave.begin + i, scratch_[worker], slot_outputs);
-      });
-      merge_slots(context_, tile_, wave, [&](int64_t query, int64_t slot) { merge(outputs(query), slot_outputs(slot)); });
+      parallel_tasks(context_, wave.end - wave.begin,
+                     [&](int64_t i, int worker) { run_tile(tile_ + wave.begin + i, scratch_[worker], slot_outputs); });
+      merge_slots(context_, tile_, wave,
+                  [&](int64_t query, int64_t slot) { merge(outputs(query), slot_outputs(slot)); });
     }
   }
 
@@ -51,8 +57,8 @@ template <class T, class S> class AttentionForward {
     for (int64_t query = tile->first_continuing; query < tile[1].first_query; ++query) {
       int64_t ahead = index_.query_row[smaller(query + kPrefetchQueries, index_.queries - 1)] * layout_.width;
       for (const T* matrix : {a_.q, (const T*)a_.z_inv, (const T*)a_.z_var}) prefetch(matrix + ahead, layout_.width);
-      Outputs out = query < tile->first_query ? slot_outputs(tile->first_slot + query - tile->first_continuing)
-                                              : outputs(query);
+      Outputs out =
+          query < tile->first_query ? slot_outputs(tile->first_slot + query - tile->first_continuing) : outputs(query);
       Window<V> window(index_.edge_span[query], tile);
       for (int64_t chunk = 0; chunk < layout_.chunks; ++chunk)
         attend(index_.query_row[query], chunk, window, keys + chunk * chunk_size, values + chunk * chunk_size, scores,
@@ -103,7 +109,8 @@ template <class T, class S> class AttentionForward {
 
   void merge(Outputs into, Outputs part) const {
     for (int64_t chunk = 0; chunk < layout_.chunks; ++chunk) {
-      V old = S::sum_quads(layout_.read(into.normaliser, chunk)), added = S::sum_quads(layout_.read(part.normaliser, chunk));
+      V old = S::sum_quads(layout_.read(into.normaliser, chunk)),
+        added = S::sum_quads(layout_.read(part.normaliser, chunk));
       auto tops = [](V packed) { return shuffle<InQuads<0, 2, 0, 2>>(packed, packed); };
       V top = larger(tops(old), tops(added));
       auto total = [&](V packed) {

@@ -35,8 +35,12 @@ template <class T> class Layout {
   }
 
   Layout(int64_t heads, int64_t head_size)
-      : width(heads * head_size), padded(padded_size(head_size)), chunk_vectors(larger<int64_t>(1, padded / W)),
-        chunks(ceil_div(heads * padded, chunk_vectors * W)), vectors(chunks * chunk_vectors), parts_(2, vectors) {
+      : width(heads * head_size),
+        padded(padded_size(head_size)),
+        chunk_vectors(larger<int64_t>(1, padded / W)),
+        chunks(ceil_div(heads * padded, chunk_vectors * W)),
+        vectors(chunks * chunk_vectors),
+        parts_(2, vectors) {
     describe(parts_[0], 1, vectors, heads, head_size);
     describe(parts_[1], chunk_vectors, chunks, heads, 4);
   }
@@ -64,7 +68,8 @@ template <class T> class Layout {
       for (int64_t chunk = 0; chunk < chunks; ++chunk)
         for (int64_t j = 0; j < chunk_vectors; ++j) {
           V rows[4];
-          for (int e = 0; e < 4; ++e) rows[e] = read(matrix, larger(key_row[4 * group + e], 0), chunk * chunk_vectors + j);
+          for (int e = 0; e < 4; ++e)
+            rows[e] = read(matrix, larger(key_row[4 * group + e], 0), chunk * chunk_vectors + j);
           quad_transpose(rows, staged + ((chunk * groups + group) * chunk_vectors + j) * 4);
         }
   }
@@ -145,7 +150,8 @@ template <class S, class V> DYOOD_INLINE V dot_group(ChunkQuads<V, S>& row, cons
 template <class V> struct Window {
   int32_t begin, end;
   DYOOD_INLINE Window(Span span, const Tile* tile)
-      : begin(larger(span.begin - tile->first_edge, 0)), end(smaller(span.end, tile[1].first_edge) - tile->first_edge) {}
+      : begin(larger(span.begin - tile->first_edge, 0)),
+        end(smaller(span.end, tile[1].first_edge) - tile->first_edge) {}
   DYOOD_INLINE int32_t first_group() const { return begin >> 2; }
   DYOOD_INLINE int32_t last_group() const { return (end + 3) >> 2; }
   DYOOD_INLINE Integers<V> covers(int32_t group) const {

@@ -90,7 +90,9 @@ template <class T, int D, bool Wide> struct Place {
   }
 
   DYOOD_INLINE int64_t per_head(int64_t row) const { return row * heads + head; }
-  DYOOD_INLINE Part part_of(const T* vector, int from) const { return Part::read(vector + from, size - from, size % 4 == 0); }
+  DYOOD_INLINE Part part_of(const T* vector, int from) const {
+    return Part::read(vector + from, size - from, size % 4 == 0);
+  }
   DYOOD_INLINE Operand read(const T* matrix, int64_t row) const {
     return {matrix + per_head(row) * size, part_of(matrix + per_head(row) * size, first)};
   }
@@ -181,17 +183,20 @@ template <class T, int D, bool Wide> struct BackwardQueries : AttentionJob<T, D,
     const AttentionTensors<T>& a = this->args.tensors;
     const AttentionIndex& index = this->args.index;
     Place<T, D, Wide> place(a, item);
-    if (place.position >= index.queries) return place.write(a.grad_q, index.idle_row[place.position - index.queries], {}, 1);
+    if (place.position >= index.queries)
+      return place.write(a.grad_q, index.idle_row[place.position - index.queries], {}, 1);
     int64_t query = this->args.query_order[place.position], row = index.query_row[query];
     Span span = index.edge_span[query];
     Normaliser<T> normaliser = a.normaliser[place.per_head(query)];
     auto q = place.read(a.q, row), grad_inv = place.read(a.grad_inv, row), grad_var = place.read(a.grad_var, row);
-    T mean_inv = place.dot(grad_inv, place.read(a.z_inv, row)), mean_var = place.dot(grad_var, place.read(a.z_var, row));
+    T mean_inv = place.dot(grad_inv, place.read(a.z_inv, row)),
+      mean_var = place.dot(grad_var, place.read(a.z_var, row));
     Slice<T, D> grad_q = team.reduce([&](int lane) {
       Slice<T, D> mine;
       for (int edge = span.begin + lane; edge < span.end; edge += AnyTeam::size) {
         auto k = place.read(a.k, index.key_row[edge]), v = place.read(a.v, index.key_row[edge]);
-        auto pair = this->pair(place.dot(q, k), normaliser, place.dot(grad_inv, v) - mean_inv, place.dot(grad_var, v) - mean_var);
+        auto pair = this->pair(place.dot(q, k), normaliser, place.dot(grad_inv, v) - mean_inv,
+                               place.dot(grad_var, v) - mean_var);
         mine.add(pair.grad_score, k.part);
       }
       return mine;
@@ -225,8 +230,8 @@ template <class T, int D, bool Wide> struct BackwardKeys : AttentionJob<T, D, Wi
           int64_t row = args.index.query_row[query];
           const T* means = args.means + 2 * place.per_head(query);
           auto q = place.read(a.q, row), grad_inv = place.read(a.grad_inv, row), grad_var = place.read(a.grad_var, row);
-          auto pair = this->pair(place.dot(q, k), a.normaliser[place.per_head(query)], place.dot(grad_inv, v) - means[0],
-                                 place.dot(grad_var, v) - means[1]);
+          auto pair = this->pair(place.dot(q, k), a.normaliser[place.per_head(query)],
+                                 place.dot(grad_inv, v) - means[0], place.dot(grad_var, v) - means[1]);
           mine.k.add(pair.grad_score, q.part);
           mine.v.add(pair.weight_inv, grad_inv.part), mine.v.add(pair.weight_var, grad_var.part);
         }

@@ -41,9 +41,9 @@ void unpack_and_run(const int64_t* fields, const Context& context) {
 
 }  // namespace dyood::DYOOD_BACKEND
 
-#define DYOOD_KERNEL(name, Args)                                                    \
-  Kernel {                                                                          \
+#define DYOOD_KERNEL(name, Args)                                                            \
+  Kernel {                                                                                  \
     #name, sizeof(Args<float>) / sizeof(int64_t), unpack_and_run<Args<float>, name<float>>, \
-        unpack_and_run<Args<double>, name<double>>                                  \
+        unpack_and_run<Args<double>, name<double>>                                          \
   }
 #endif

@@ -63,7 +63,7 @@ template <class T> DYOOD_INLINE void store_first(T* to, Vec<T> vector, int64_t c
 
 // Loads consecutive values into the lanes whose bit is set, and zeros into the others.
 template <class T> DYOOD_INLINE Vec<T> load_spread(const T* from, unsigned lanes) {
-  if (lanes == (1u << kLanes<T>) - 1) return load(from);
+  if (lanes == (1u << kLanes<T>)-1) return load(from);
 #ifdef __AVX512F__
   if constexpr (sizeof(T) == 4) return _mm512_maskz_expand_ps(lanes, load_first(from, __builtin_popcount(lanes)));
 #endif
@@ -73,7 +73,7 @@ template <class T> DYOOD_INLINE Vec<T> load_spread(const T* from, unsigned lanes
 }
 
 template <class T> DYOOD_INLINE void store_packed(T* to, Vec<T> vector, unsigned lanes) {
-  if (lanes == (1u << kLanes<T>) - 1) return store(to, vector);
+  if (lanes == (1u << kLanes<T>)-1) return store(to, vector);
 #ifdef __AVX512F__
   if constexpr (sizeof(T) == 4)
     return store_first<T>(to, _mm512_maskz_compress_ps(lanes, vector), __builtin_popcount(lanes));

@@ -11,7 +11,8 @@ template <class V> constexpr int kExponentBias = kSingle<V> ? 127 : 1023;
 // 2^x for x in [-1/2, 1/2]: a minimax fit in float32, and Taylor's series in float64.
 template <class V> DYOOD_INLINE V pow2_near_zero(V x) {
   if constexpr (kSingle<V>) {
-    return 1.f + x * (6.931469776e-1f + x * (2.402224208e-1f + x * (5.550733745e-2f + x * (9.671512812e-3f + x * 1.326472721e-3f))));
+    return 1.f + x * (6.931469776e-1f +
+                      x * (2.402224208e-1f + x * (5.550733745e-2f + x * (9.671512812e-3f + x * 1.326472721e-3f))));
   } else {
     V sum = V{} + 1.;
 #pragma GCC unroll 13
@@ -61,7 +62,7 @@ template <class V> DYOOD_INLINE V square_root(V x) {
 // log(x) for x >= 1.
 template <class V> DYOOD_INLINE V log_from_one(V x) {
   using T = Scalar<V>;
-  Integers<V> exponent = (Integers<V>(x) >> kMantissaBits<V>) - kExponentBias<V>;
+  Integers<V> exponent = (Integers<V>(x) >> kMantissaBits<V>)-kExponentBias<V>;
   V mantissa = V(Integers<V>(x) - (exponent << kMantissaBits<V>));
   V result = __builtin_convertvector(exponent, V) * T(kLn2) + log_one_plus(mantissa - T(1));
   return x == x ? result : x;

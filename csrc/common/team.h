@@ -96,12 +96,14 @@ inline void check_cuda(cudaError_t status) {
 }
 
 template <Teams Kinds, class Job>
-__global__ void __launch_bounds__(kBlock) job_kernel(const __grid_constant__ Job job, int64_t warp_items, int64_t threads) {
+__global__ void __launch_bounds__(kBlock)
+    job_kernel(const __grid_constant__ Job job, int64_t warp_items, int64_t threads) {
   int64_t thread = int64_t(blockIdx.x) * kBlock + threadIdx.x;
   if (thread < threads) run_thread<Kinds>(job, thread, warp_items);
 }
 
-template <Teams Kinds, class Job> void launch(const Context& context, int64_t warp_items, int64_t items, const Job& job) {
+template <Teams Kinds, class Job>
+void launch(const Context& context, int64_t warp_items, int64_t items, const Job& job) {
   int64_t threads = items + warp_items * (kWarp - 1);
   if (threads == 0) return;
   check_cuda(cudaSetDevice(context.device));
@@ -112,7 +114,8 @@ template <Teams Kinds, class Job> void launch(const Context& context, int64_t wa
 
 #else
 
-template <Teams Kinds, class Job> void launch(const Context& context, int64_t warp_items, int64_t items, const Job& job) {
+template <Teams Kinds, class Job>
+void launch(const Context& context, int64_t warp_items, int64_t items, const Job& job) {
   parallel_ranges(context, items, 4096, [&](Range range) {
     for (int64_t item = range.begin; item < range.end; ++item)
       run_thread<Kinds>(job, item + smaller(item, warp_items) * (kWarp - 1), warp_items);
@@ -137,9 +140,8 @@ template <class T> struct SumChunks {
   T* out;
 
   template <class AnyTeam> DYOOD_INLINE void operator()(int64_t item, AnyTeam team) const {
-    auto total = team.template sum<double, 1>({0, chunks}, [&](double* sum, int64_t chunk) {
-      *sum += partial[chunk * items + item];
-    });
+    auto total = team.template sum<double, 1>(
+        {0, chunks}, [&](double* sum, int64_t chunk) { *sum += partial[chunk * items + item]; });
     if (team.leads()) out[item] = T(total.at[0] * factor);
   }
 };

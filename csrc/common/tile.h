@@ -34,7 +34,8 @@ template <class T> struct Tiled {
   void read_transposed(const T* from, int64_t width, int64_t rows) const {
     clear(data, ceil_div(rows, W) * W * vectors);
     for (int64_t row = 0; row < rows; ++row)
-      for (int64_t column = 0; column < width; ++column) (*this)[row][column / W][column % W] = from[column * rows + row];
+      for (int64_t column = 0; column < width; ++column)
+        (*this)[row][column / W][column % W] = from[column * rows + row];
   }
 
   DYOOD_INLINE void write(T* to, int64_t width, int64_t rows) const {
@@ -66,7 +67,8 @@ DYOOD_INLINE void multiply_block(Tiled<T> a, Tiled<T> b, int64_t depth, int64_t 
 // Calls finish(row, j, start(row, j) + vector j of that row of a b), with a transposed if asked. `rows` is a tile's or
 // a padded width.
 template <bool Transposed = false, class T, class Start, class Finish>
-DYOOD_INLINE void multiply(Tiled<T> a, Tiled<T> b, int64_t rows, int64_t depth, const Start& start, const Finish& finish) {
+DYOOD_INLINE void multiply(Tiled<T> a, Tiled<T> b, int64_t rows, int64_t depth, const Start& start,
+                           const Finish& finish) {
   constexpr int kRows = kVectorBytes == 64 ? 8 : 4;  // as many sums as fit in half of the registers
   for (int64_t row = 0; row < rows; row += kRows) {
     int64_t j = 0;
@@ -77,8 +79,9 @@ DYOOD_INLINE void multiply(Tiled<T> a, Tiled<T> b, int64_t rows, int64_t depth, 
 
 // out += a' b over one tile: a weight's gradient.
 template <class T> DYOOD_INLINE void add_outer_products(Tiled<T> a, Tiled<T> b, Tiled<T> out) {
-  multiply<true>(a, b, a.padded(), kTileRows, [](int64_t, int64_t) { return Vec<T>{}; },
-                 [=](int64_t row, int64_t j, Vec<T> sum) { out[row][j] += sum; });
+  multiply<true>(
+      a, b, a.padded(), kTileRows, [](int64_t, int64_t) { return Vec<T>{}; },
+      [=](int64_t row, int64_t j, Vec<T> sum) { out[row][j] += sum; });
 }
 
 // Calls body(first row, rows) for the tiles of one of `chunks` parts of `rows` rows.

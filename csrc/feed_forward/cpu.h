@@ -20,17 +20,25 @@ template <class T> struct FeedForwardWeights {
   Tiled<T> w1, b1, w2, b2, keep, scale;
 
   FeedForwardWeights(Vec<T>*& arena, int64_t width, int64_t hidden)
-      : w1(arena, padded_width<T>(width), hidden), b1(arena, 1, hidden), w2(arena, padded_width<T>(hidden), width),
-        b2(arena, 1, width), keep(arena, 1, width), scale(arena, 1, width) {}
+      : w1(arena, padded_width<T>(width), hidden),
+        b1(arena, 1, hidden),
+        w2(arena, padded_width<T>(hidden), width),
+        b2(arena, 1, width),
+        keep(arena, 1, width),
+        scale(arena, 1, width) {}
 
   static int64_t vectors(int64_t width, int64_t hidden) {
-    return (2 * padded_width<T>(width) * padded_width<T>(hidden) + padded_width<T>(hidden) + 3 * padded_width<T>(width)) / kLanes<T>;
+    return (2 * padded_width<T>(width) * padded_width<T>(hidden) + padded_width<T>(hidden) +
+            3 * padded_width<T>(width)) /
+           kLanes<T>;
   }
 
   // Calls visit(matrix, its offset in the flat array, its width, its rows), and returns the array's length.
   template <class Visit> int64_t each(int64_t width, int64_t hidden, const Visit& visit) const {
     int64_t offset = 0;
-    auto next = [&](Tiled<T> matrix, int64_t columns, int64_t rows) { visit(matrix, offset, columns, rows), offset += columns * rows; };
+    auto next = [&](Tiled<T> matrix, int64_t columns, int64_t rows) {
+      visit(matrix, offset, columns, rows), offset += columns * rows;
+    };
     next(w1, hidden, width), next(b1, hidden, 1), next(w2, width, hidden);
     next(b2, width, 1), next(keep, width, 1), next(scale, width, 1);
     return offset;
@@ -63,11 +71,17 @@ template <class T> struct FeedForwardTile {
   V inverse_deviation[kTileRows];
 
   FeedForwardTile(const FeedForwardArgs<T>& args, const FeedForwardWeights<T>& weights, V*& arena)
-      : a(args), weights(weights), x(arena, kTileRows, a.width), u(arena, kTileRows, a.width),
-        normal(arena, kTileRows, a.width), active(arena, kTileRows, a.hidden), slope(arena, kTileRows, a.hidden) {}
+      : a(args),
+        weights(weights),
+        x(arena, kTileRows, a.width),
+        u(arena, kTileRows, a.width),
+        normal(arena, kTileRows, a.width),
+        active(arena, kTileRows, a.hidden),
+        slope(arena, kTileRows, a.hidden) {}
 
   // Sets means[row] to finish(the mean over that row of term(row, j)). Four rows share their shuffles and `finish`.
-  template <class Term, class Finish> DYOOD_INLINE void row_means(V* means, const Term& term, const Finish& finish) const {
+  template <class Term, class Finish>
+  DYOOD_INLINE void row_means(V* means, const Term& term, const Finish& finish) const {
     T share = T(1) / a.width;
     for (int row = 0; row < kTileRows; row += 4) {
       V sums[4] = {};
@@ -87,13 +101,17 @@ template <class T> struct FeedForwardTile {
     u.read(a.residual + (a.residual ? first * a.width : 0), a.width, a.residual ? rows : 0, kTileRows);
     V means[kTileRows];
     row_means(means, [&](int row, int64_t j) { return u[row][j] += x[row][j] * weights.scale[0][j]; }, unchanged);
-    row_means(inverse_deviation, [&](int row, int64_t j) {
-      V centred = normal[row][j] = lane_numbers<V>() < int(a.width - j * W) ? u[row][j] - means[row] : V{};
-      return centred * centred;
-    }, [](V variance) { return T(1) / square_root(variance + T(1e-5)); });
+    row_means(
+        inverse_deviation,
+        [&](int row, int64_t j) {
+          V centred = normal[row][j] = lane_numbers<V>() < int(a.width - j * W) ? u[row][j] - means[row] : V{};
+          return centred * centred;
+        },
+        [](V variance) { return T(1) / square_root(variance + T(1e-5)); });
     each_vector([&](int row, int64_t j) { normal[row][j] *= inverse_deviation[row]; });
-    multiply(normal, weights.w1, kTileRows, a.width, [&](int64_t, int64_t j) { return weights.b1[0][j]; },
-             [&](int64_t row, int64_t j, V sum) { active[row][j] = sum; });
+    multiply(
+        normal, weights.w1, kTileRows, a.width, [&](int64_t, int64_t j) { return weights.b1[0][j]; },
+        [&](int64_t row, int64_t j, V sum) { active[row][j] = sum; });
     for (int64_t i = 0; i < kTileRows * active.vectors; ++i) {
       Gelu<V> gelu(active.data[i]);
       active.data[i] = gelu.value;
@@ -103,7 +121,8 @@ template <class T> struct FeedForwardTile {
 };
 
 // Calls body(chunk, tile, spare scratch) for each chunk of rows.
-template <class T, class Body> void for_feed_forward_chunks(const FeedForwardArgs<T>& a, const Context& context, const Body& body) {
+template <class T, class Body>
+void for_feed_forward_chunks(const FeedForwardArgs<T>& a, const Context& context, const Body& body) {
   int64_t weight_vectors = FeedForwardWeights<T>::vectors(a.width, a.hidden);
   int64_t tile_vectors = kTileRows * (4 * padded_width<T>(a.width) + 2 * padded_width<T>(a.hidden)) / kLanes<T>;
   Scratch<Vec<T>> scratch(context.threads + 1, weight_vectors + tile_vectors);
@@ -124,9 +143,10 @@ template <class T> void feed_forward_forward(const FeedForwardArgs<T>& a, const 
     const FeedForwardWeights<T>& w = tile.weights;
     for_tiles(a.rows, a.chunks, chunk, [&](int64_t first, int64_t rows) {
       tile.template compute<false>(first, rows);
-      multiply(tile.active, w.w2, kTileRows, a.hidden,
-               [&](int64_t row, int64_t j) { return w.b2[0][j] + w.keep[0][j] * tile.u[row][j]; },
-               [&](int64_t row, int64_t j, Vec<T> sum) { tile.x[row][j] = sum; });
+      multiply(
+          tile.active, w.w2, kTileRows, a.hidden,
+          [&](int64_t row, int64_t j) { return w.b2[0][j] + w.keep[0][j] * tile.u[row][j]; },
+          [&](int64_t row, int64_t j, Vec<T> sum) { tile.x[row][j] = sum; });
       tile.x.write(a.out + first * a.width, a.width, rows);
     });
   });
@@ -136,7 +156,8 @@ template <class T> void feed_forward_backward(const FeedForwardArgs<T>& a, const
   using V = Vec<T>;
   Scratch<V> transposes(1, FeedForwardWeights<T>::vectors(a.width, a.hidden));
   V* shared = transposes[0];
-  Tiled<T> w1_transposed(shared, padded_width<T>(a.hidden), a.width), w2_transposed(shared, padded_width<T>(a.width), a.hidden);
+  Tiled<T> w1_transposed(shared, padded_width<T>(a.hidden), a.width),
+      w2_transposed(shared, padded_width<T>(a.width), a.hidden);
   w1_transposed.read_transposed(a.parameters, a.width, a.hidden);
   w2_transposed.read_transposed(a.parameters + (a.width + 1) * a.hidden, a.hidden, a.width);
 
@@ -158,14 +179,17 @@ template <class T> void feed_forward_backward(const FeedForwardArgs<T>& a, const
       add_rows(grads.b2, [&](int row, int64_t j) { return grad_out[row][j]; });
       add_rows(grads.keep, [&](int row, int64_t j) { return grad_out[row][j] * tile.u[row][j]; });
       add_outer_products(tile.active, grad_out, grads.w2);
-      multiply(grad_out, w2_transposed, kTileRows, a.width, tile.zero, [&](int64_t row, int64_t j, V sum) { grad_hidden[row][j] *= sum; });
+      multiply(grad_out, w2_transposed, kTileRows, a.width, tile.zero,
+               [&](int64_t row, int64_t j, V sum) { grad_hidden[row][j] *= sum; });
       add_rows(grads.b1, [&](int row, int64_t j) { return grad_hidden[row][j]; });
       add_outer_products(tile.normal, grad_hidden, grads.w1);
-      multiply(grad_hidden, w1_transposed, kTileRows, a.hidden, tile.zero, [&](int64_t row, int64_t j, V sum) { grad_u[row][j] = sum; });
+      multiply(grad_hidden, w1_transposed, kTileRows, a.hidden, tile.zero,
+               [&](int64_t row, int64_t j, V sum) { grad_u[row][j] = sum; });
 
       V mean[kTileRows], along_normal[kTileRows];
       tile.row_means(mean, [&](int row, int64_t j) { return grad_u[row][j]; }, tile.unchanged);
-      tile.row_means(along_normal, [&](int row, int64_t j) { return grad_u[row][j] * tile.normal[row][j]; }, tile.unchanged);
+      tile.row_means(
+          along_normal, [&](int row, int64_t j) { return grad_u[row][j] * tile.normal[row][j]; }, tile.unchanged);
       add_rows(grads.scale, [&](int row, int64_t j) {
         V centred = grad_u[row][j] - mean[row] - along_normal[row] * tile.normal[row][j];
         V grad = grad_u[row][j] = centred * tile.inverse_deviation[row] + w.keep[0][j] * grad_out[row][j];

@@ -51,8 +51,9 @@ template <class T> struct PairInViews {
 template <class T> void laplacian_forward(const LaplacianForwardArgs<T>& args, const Context& context) {
   using V = Vec<T>;
   constexpr int W = kLanes<T>, kRun = 256;  // terms summed in T before they move to float64
-  sum_at_nodes(args.in, context, [in = args.in](int64_t k, int64_t p) { return in.weight[k * in.pairs + p]; },
-               [&](int64_t item, double degree) { args.in.inverse_root[item] = T(inverse_root_of(degree)); });
+  sum_at_nodes(
+      args.in, context, [in = args.in](int64_t k, int64_t p) { return in.weight[k * in.pairs + p]; },
+      [&](int64_t item, double degree) { args.in.inverse_root[item] = T(inverse_root_of(degree)); });
   int64_t vectors = ceil_div(args.in.rank, W), items = args.in.views * args.in.rank;
   Scratch<V> scratch(context.threads, 4 * vectors);
   parallel_tasks(context, args.chunks, [&](int64_t chunk, int worker) {
@@ -79,7 +80,8 @@ template <class T> void laplacian_forward(const LaplacianForwardArgs<T>& args, c
       in_runs(in.pairs, [&](int64_t p) {
         PairInViews<T> pair{in, p, first_view};
         V coefficient[4];
-        for (int i = 0; i < 4; ++i) coefficient[i] = splat(-2 * in.weight[pair.view(i) * in.pairs + p] * in.roots(pair.view(i), p));
+        for (int i = 0; i < 4; ++i)
+          coefficient[i] = splat(-2 * in.weight[pair.view(i) * in.pairs + p] * in.roots(pair.view(i), p));
         pair.products([&](int64_t j, V product) {
           for (int i = 0; i < 4; ++i) sums[4 * j + i] += coefficient[i] * product;
         });
@@ -97,7 +99,8 @@ template <class T> void laplacian_backward(const LaplacianBackwardArgs<T>& args,
   for (int64_t first_view = 0; first_view < args.in.views; first_view += 4) {
     for (int64_t j = 0; j < vectors; ++j)
       for (int i = 0; i < 4; ++i)
-        grads[0][4 * j + i] = load_first(args.grad_values + smaller(first_view + i, args.in.views - 1) * rank + j * W, rank - j * W);
+        grads[0][4 * j + i] =
+            load_first(args.grad_values + smaller(first_view + i, args.in.views - 1) * rank + j * W, rank - j * W);
     parallel_ranges(context, args.in.pairs, 2048, [&](Range range) {
       const WeightedPairs<T> in = args.in;
       const V* grad = grads[0];
@@ -113,8 +116,9 @@ template <class T> void laplacian_backward(const LaplacianBackwardArgs<T>& args,
       }
     });
   }
-  sum_at_nodes(args.in, context, [args](int64_t k, int64_t p) { return degree_term(args, k, p); },
-               [&](int64_t item, double terms) { finish_degree(args, item, terms); });
+  sum_at_nodes(
+      args.in, context, [args](int64_t k, int64_t p) { return degree_term(args, k, p); },
+      [&](int64_t item, double terms) { finish_degree(args, item, terms); });
   parallel_ranges(context, args.in.pairs, 8192, [args](Range range) {
     for (int64_t p = range.begin; p < range.end; ++p) finish_weights(args, p);
   });

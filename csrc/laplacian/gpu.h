@@ -9,10 +9,13 @@ namespace dyood::DYOOD_BACKEND {
 template <class T, class Term>
 DYOOD_INLINE double sum_at_node(const WeightedPairs<T>& in, int64_t item, Team<kWarp> team, const Term& term) {
   int64_t k = item % in.views, node = item / in.views;
-  return team.sum<double, 1>({in.incidence_ptr[node], in.incidence_ptr[node + 1]}, [&](double* sum, int64_t i) {
-    int64_t end = in.incidence[i];
-    *sum += term(k, end < in.pairs ? end : end - in.pairs);
-  }).at[0];
+  return team
+      .sum<double, 1>({in.incidence_ptr[node], in.incidence_ptr[node + 1]},
+                      [&](double* sum, int64_t i) {
+                        int64_t end = in.incidence[i];
+                        *sum += term(k, end < in.pairs ? end : end - in.pairs);
+                      })
+      .at[0];
 }
 
 template <class T> struct InverseRoots {
@@ -29,7 +32,8 @@ template <class T> struct PairCoefficients {
 
   DYOOD_INLINE void operator()(int64_t p, Team<1>) const {
     const WeightedPairs<T>& in = args.in;
-    for (int64_t k = 0; k < in.views; ++k) args.coefficient[k * in.pairs + p] = -2 * in.weight[k * in.pairs + p] * in.roots(k, p);
+    for (int64_t k = 0; k < in.views; ++k)
+      args.coefficient[k * in.pairs + p] = -2 * in.weight[k * in.pairs + p] * in.roots(k, p);
   }
 };
 
@@ -43,13 +47,16 @@ template <class T> struct SumPairs {
     int64_t j = item % in.rank, first_view = item / in.rank % quads * 4, chunk = item / in.rank / quads;
     Range nodes = piece(in.nodes, args.chunks, chunk), pairs = piece(in.pairs, args.chunks, chunk);
     T squares = 0, sums[4] = {};
-    for (int64_t node = nodes.begin; node < nodes.end; ++node) squares += in.basis[node * in.rank + j] * in.basis[node * in.rank + j];
+    for (int64_t node = nodes.begin; node < nodes.end; ++node)
+      squares += in.basis[node * in.rank + j] * in.basis[node * in.rank + j];
     for (int64_t p = pairs.begin; p < pairs.end; ++p) {
       T product = in.basis[in.source[p] * in.rank + j] * in.basis[in.target[p] * in.rank + j];
-      for (int i = 0; i < 4; ++i) sums[i] += args.coefficient[smaller(first_view + i, in.views - 1) * in.pairs + p] * product;
+      for (int i = 0; i < 4; ++i)
+        sums[i] += args.coefficient[smaller(first_view + i, in.views - 1) * in.pairs + p] * product;
     }
     for (int i = 0; i < 4; ++i)
-      if (first_view + i < in.views) args.partial[(chunk * in.views + first_view + i) * in.rank + j] = double(squares) + sums[i];
+      if (first_view + i < in.views)
+        args.partial[(chunk * in.views + first_view + i) * in.rank + j] = double(squares) + sums[i];
   }
 };
 
@@ -62,10 +69,12 @@ template <class T> struct PairDots {
     for (int64_t first_view = 0; first_view < in.views; first_view += 4) {
       auto dots = team.sum<T, 4>({0, in.rank}, [&](T* sums, int64_t j) {
         T product = u[j] * v[j];
-        for (int i = 0; i < 4; ++i) sums[i] += args.grad_values[smaller(first_view + i, in.views - 1) * in.rank + j] * product;
+        for (int i = 0; i < 4; ++i)
+          sums[i] += args.grad_values[smaller(first_view + i, in.views - 1) * in.rank + j] * product;
       });
       for (int i = 0; i < 4; ++i)
-        if (team.leads() && first_view + i < in.views) args.grad_weight[(first_view + i) * in.pairs + p] = dots.at[i] * in.roots(first_view + i, p);
+        if (team.leads() && first_view + i < in.views)
+          args.grad_weight[(first_view + i) * in.pairs + p] = dots.at[i] * in.roots(first_view + i, p);
     }
   }
 };

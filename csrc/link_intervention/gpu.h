@@ -36,12 +36,14 @@ template <class T> struct LinkLogitGradients {
     for (int64_t column = 0; column < in.columns(); ++column)
       if (!interpolated(in, column))
         tail += args.column_weight[column] * tail_sigmoid(tail_decay(magnitude(logit), in.column_gate[column]));
-    args.grad_logits[i] = logit_gradient(logit, in.target[i], tail, T(args.work[2 * in.count]), T(args.work[2 * in.count + 1]));
+    args.grad_logits[i] =
+        logit_gradient(logit, in.target[i], tail, T(args.work[2 * in.count]), T(args.work[2 * in.count + 1]));
   }
 };
 
 template <class T> void link_intervention_forward(const LinkForwardArgs<T>& args, const Context& context) {
-  link_losses(args, context, [&] { launch_warps(context, args.chunks * (args.in.columns() + 1), SumLinkColumns<T>{args}); });
+  link_losses(args, context,
+              [&] { launch_warps(context, args.chunks * (args.in.columns() + 1), SumLinkColumns<T>{args}); });
 }
 
 template <class T> void link_intervention_backward(const LinkBackwardArgs<T>& args, const Context& context) {

@@ -45,7 +45,8 @@ struct Chebyshev {
   double point[kAnchors];
 
   Chebyshev() {
-    for (int a = 0; a < kAnchors; ++a) point[a] = (kHigh + kLow) / 2 + (kHigh - kLow) / 2 * cos(M_PI * a / (kAnchors - 1));
+    for (int a = 0; a < kAnchors; ++a)
+      point[a] = (kHigh + kLow) / 2 + (kHigh - kLow) / 2 * cos(M_PI * a / (kAnchors - 1));
   }
   static DYOOD_INLINE bool covers(double gate) { return gate >= 1e-7 && gate <= 1; }
 
@@ -60,7 +61,8 @@ struct Chebyshev {
 template <class V, class T> DYOOD_INLINE V tail_decay(V size, T gate) { return pow2(size * (gate * T(-kLog2E))); }
 template <class V> DYOOD_INLINE V tail_sigmoid(V decay) { return decay / (1 + decay); }
 
-template <class V, class T> DYOOD_INLINE V logit_gradient(V logit, V target, V weighted_tail, T sum_sizes, T sum_gates) {
+template <class V, class T>
+DYOOD_INLINE V logit_gradient(V logit, V target, V weighted_tail, T sum_sizes, T sum_gates) {
   V signed_part = sum_sizes / 2 - weighted_tail;
   return (logit < 0 ? -signed_part : signed_part) + (T(0.5) - target) * sum_gates;
 }
@@ -79,7 +81,9 @@ template <class T> struct ChooseColumns {
   }
 };
 
-template <class T> DYOOD_INLINE bool interpolated(const LinkGates<T>& in, int64_t column) { return in.column_gate[column] < 0; }
+template <class T> DYOOD_INLINE bool interpolated(const LinkGates<T>& in, int64_t column) {
+  return in.column_gate[column] < 0;
+}
 
 template <class T> DYOOD_INLINE void add_moments(const LinkGates<T>& in, double* moments, int64_t i) {
   moments[0] += magnitude(in.logits[i]), moments[1] += double(in.logits[i]) * (1 - 2 * double(in.target[i]));
@@ -116,7 +120,8 @@ void link_losses(const LinkForwardArgs<T>& args, const Context& context, const S
   double* means = args.partial + args.chunks * items;
   launch_threads(context, args.in.columns(), ChooseColumns<T>{args.in, chebyshev});
   sum_columns();
-  launch_threads(context, items, SumChunks<double>{args.partial, args.chunks, items, 1. / larger<int64_t>(args.in.samples, 1), means});
+  launch_threads(context, items,
+                 SumChunks<double>{args.partial, args.chunks, items, 1. / larger<int64_t>(args.in.samples, 1), means});
   launch_threads(context, args.in.count, FinishLosses<T>{args, means, chebyshev});
 }
 

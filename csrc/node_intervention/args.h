@@ -26,6 +26,8 @@ template <class T> struct NodeBackwardArgs {
   T* slopes;         // [count, classes]: each loss's derivative by its gates; null if they need no gradient
 };
 
-template <class T> DYOOD_INLINE double per_sample(const NodeGates<T>& in) { return 1. / larger<int64_t>(in.samples, 1); }
+template <class T> DYOOD_INLINE double per_sample(const NodeGates<T>& in) {
+  return 1. / larger<int64_t>(in.samples, 1);
+}
 
 }  // namespace dyood::DYOOD_BACKEND

@@ -18,7 +18,8 @@ template <class T> struct NodeBlock {
   NodeBlock(const NodeGates<T>& in, int64_t first, int64_t count, V* storage) : logits(storage) {
     for (int j = 0; j < kVectors; ++j) {
       int64_t left = larger<int64_t>(count - j * W, 0), at = first + j * W;
-      for (int64_t c = 0; c < in.classes; ++c) logits[c * kVectors + j] = load_first(in.logits + c * in.samples + at, left);
+      for (int64_t c = 0; c < in.classes; ++c)
+        logits[c * kVectors + j] = load_first(in.logits + c * in.samples + at, left);
       for (int lane = 0; lane < W; ++lane)
         present[j][lane] = lane < left, target[j][lane] = lane < left ? T(in.target[at + lane]) : T(-1);
     }
@@ -44,7 +45,8 @@ void for_node_blocks(const NodeGates<T>& in, const Context& context, double* par
   parallel_tasks(context, in.chunks, [&](int64_t chunk, int worker) {
     Range blocks = piece(ceil_div(in.samples, Block::kSamples), in.chunks, chunk);
     clear(partial + chunk * items, items);
-    for (int64_t first = blocks.begin * Block::kSamples; first < blocks.end * Block::kSamples; first += Block::kSamples) {
+    for (int64_t first = blocks.begin * Block::kSamples; first < blocks.end * Block::kSamples;
+         first += Block::kSamples) {
       Block block(in, first, in.samples - first, scratch[worker]);
       body(partial + chunk * items, block, first, scratch[worker] + in.classes * Block::kVectors);
     }
@@ -75,30 +77,32 @@ template <class T> void node_intervention_backward(const NodeBackwardArgs<T>& ar
   constexpr int J = NodeBlock<T>::kVectors, W = kLanes<T>;
   const NodeGates<T>& in = args.in;
   int64_t items = args.slopes ? in.count * in.classes : 0;
-  for_node_blocks(in, context, args.partial, items, [&](double* partial, const NodeBlock<T>& block, int64_t first, V* spare) {
-    V *powers = spare, *grads = spare + in.classes * J;
-    clear(grads, in.classes * J);
-    for (int64_t s = 0; s < in.count; ++s) {
-      const T* gate = in.gates + s * in.classes;
-      V share[J] = {};
-      block.shifted_logits(gate, in.classes, [&](int64_t c, int j, V shifted) {
-        share[j] += powers[c * J + j] = pow2(shifted * T(kLog2E));
-      });
-      for (int j = 0; j < J; ++j) share[j] = T(1) / share[j];
-      for (int64_t c = 0; c < in.classes; ++c) {
-        V slope{};
-        T weight = args.weights[s] * gate[c];
-        for (int j = 0; j < J; ++j) {
-          V probability = powers[c * J + j] * share[j], error = block.target[j] == T(c) ? probability - T(1) : probability;
-          grads[c * J + j] += weight * error, slope += error * block.logits[c * J + j];
-        }
-        if (items) partial[s * in.classes + c] += sum_lanes(slope);
-      }
-    }
-    for (int64_t c = 0; c < in.classes; ++c)
-      for (int64_t j = 0, at = first; j < J && at < in.samples; ++j, at += W)
-        store_first(args.grad_logits + c * in.samples + at, grads[c * J + j], in.samples - at);
-  });
+  for_node_blocks(in, context, args.partial, items,
+                  [&](double* partial, const NodeBlock<T>& block, int64_t first, V* spare) {
+                    V *powers = spare, *grads = spare + in.classes * J;
+                    clear(grads, in.classes * J);
+                    for (int64_t s = 0; s < in.count; ++s) {
+                      const T* gate = in.gates + s * in.classes;
+                      V share[J] = {};
+                      block.shifted_logits(gate, in.classes, [&](int64_t c, int j, V shifted) {
+                        share[j] += powers[c * J + j] = pow2(shifted * T(kLog2E));
+                      });
+                      for (int j = 0; j < J; ++j) share[j] = T(1) / share[j];
+                      for (int64_t c = 0; c < in.classes; ++c) {
+                        V slope{};
+                        T weight = args.weights[s] * gate[c];
+                        for (int j = 0; j < J; ++j) {
+                          V probability = powers[c * J + j] * share[j],
+                            error = block.target[j] == T(c) ? probability - T(1) : probability;
+                          grads[c * J + j] += weight * error, slope += error * block.logits[c * J + j];
+                        }
+                        if (items) partial[s * in.classes + c] += sum_lanes(slope);
+                      }
+                    }
+                    for (int64_t c = 0; c < in.classes; ++c)
+                      for (int64_t j = 0, at = first; j < J && at < in.samples; ++j, at += W)
+                        store_first(args.grad_logits + c * in.samples + at, grads[c * J + j], in.samples - at);
+                  });
   launch_threads(context, items, SumChunks<T>{args.partial, in.chunks, items, per_sample(in), args.slopes});
 }
 

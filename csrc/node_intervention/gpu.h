@@ -62,7 +62,8 @@ template <class T> struct NodeLogitGradients {
     for (int64_t s = 0; s < in.count; ++s) {
       GatedSoftmax<T> softmax(in, s, i);
       T weight = args.weights[s];
-      softmax.errors(first, in.classes, [&](int d, int64_t c, T error) { grads[d] += weight * softmax.gate[c] * error; });
+      softmax.errors(first, in.classes,
+                     [&](int d, int64_t c, T error) { grads[d] += weight * softmax.gate[c] * error; });
     }
     for (int d = 0; d < kClassSlice<T>; ++d)
       if (first + d < in.classes) args.grad_logits[(first + d) * in.samples + i] = grads[d];

@@ -12,7 +12,9 @@ template <class T> struct ProjectionArgs {
   T* part[3];                                   // q, k and v, or their gradients in the backward pass
   T *grad_h, *grad_weight, *grad_bias;          // the last two have a leading [chunks]
 
-  DYOOD_INLINE int64_t rows_of(int i, int64_t first, int64_t count) const { return i == 0 ? smaller(count, queries - first) : count; }
+  DYOOD_INLINE int64_t rows_of(int i, int64_t first, int64_t count) const {
+    return i == 0 ? smaller(count, queries - first) : count;
+  }
 };
 
 template <class T> void projection_forward(const ProjectionArgs<T>& args, const Context& context) {
@@ -38,8 +40,9 @@ template <class T> void projection_forward(const ProjectionArgs<T>& args, const 
           const T* bias = a.bias + (i * a.times + a.time[first + smaller(row, rows - 1)]) * a.width;
           for (int64_t j = 0; j < vectors; ++j) out[row][j] = load_first(bias + j * W, a.width - j * W);
         }
-        multiply(h, weight(i), kTileRows, a.width, [=](int64_t row, int64_t j) { return out[row][j]; },
-                 [=](int64_t row, int64_t j, V sum) { out[row][j] = sum; });
+        multiply(
+            h, weight(i), kTileRows, a.width, [=](int64_t row, int64_t j) { return out[row][j]; },
+            [=](int64_t row, int64_t j, V sum) { out[row][j] = sum; });
         out.write(a.part[i] + first * a.width, a.width, rows);
       }
     });
@@ -68,8 +71,9 @@ template <class T> void projection_backward(const ProjectionArgs<T>& args, const
         for (int64_t row = 0; row < rows; ++row)
           for (int64_t j = 0; j < vectors; ++j) grad_bias[i * a.times + a.time[first + row]][j] += grad[row][j];
         add_outer_products(h, grad, matrix(grad_weight[i * padded]));
-        multiply(grad, matrix(shared[i]), kTileRows, a.width, [=](int64_t row, int64_t j) { return grad_h[row][j]; },
-                 [=](int64_t row, int64_t j, V sum) { grad_h[row][j] = sum; });
+        multiply(
+            grad, matrix(shared[i]), kTileRows, a.width, [=](int64_t row, int64_t j) { return grad_h[row][j]; },
+            [=](int64_t row, int64_t j, V sum) { grad_h[row][j] = sum; });
       }
       grad_h.write(a.grad_h + first * a.width, a.width, count);
     });
