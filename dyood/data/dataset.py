@@ -91,6 +91,7 @@ class Dataset:
         schema: how the tables were read, so that later ones are read the same way.
         negatives: a data set's own evaluation negatives, under "graph" and "shifted": one ``[2, n]`` tensor a snapshot.
         notes: what a user should know about this data, printed with the summary.
+        environment_names: a name for each number in ``graph.environment``.
     """
 
     graph: DynamicGraph
@@ -100,6 +101,7 @@ class Dataset:
     schema: Schema | None = None
     negatives: dict[str, list[Tensor]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    environment_names: tuple[str, ...] = ()
 
     @classmethod
     def from_graph(

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from dyood.data.columns import LABEL, Column, listing
+from dyood.data.columns import LABEL, SOURCE, TARGET, Column, listing, plain
 from dyood.data.dataset import Dataset, Split, TaskName, check_task
 from dyood.data.edge_table import expected_links, find_link_columns, read_ends
 from dyood.data.graph import DynamicGraph
@@ -113,11 +113,19 @@ def load_tables(
             num_sources=numbering.num_sources,
             node_ids=numbering.node_ids,
         )
-        graphs = _link(empty, links, numbering, timeline, parts, notes)
+        graphs, group_names = _link(empty, links, numbering, timeline, parts, notes)
         if labels is not None:
             graphs = labels.attach(graphs, numbering, timeline, parts, notes)
     shifted = graphs[1] if len(graphs) == 2 else None
-    return Dataset(graphs[0], parts, task, shifted, replace(schema, timeline=timeline), notes=tuple(notes))
+    return Dataset(
+        graphs[0],
+        parts,
+        task,
+        shifted,
+        replace(schema, timeline=timeline),
+        notes=tuple(notes),
+        environment_names=group_names,
+    )
 
 
 def _read_links(
@@ -145,6 +153,8 @@ def _read_links(
             "check --holdout, and give --bipartite if the two columns name different kinds of node"
         )
     notes = [f"links run from {source!r} to {target!r}, dated by {when!r} (format: {times.format})", *table.notes]
+    if not bipartite and plain(source) in SOURCE[-1] and plain(target) in TARGET[-1] - {"v"}:
+        notes.append(f"equal ids in {source!r} and {target!r} are one node; give --bipartite if they are two kinds")
     if holdout is not None:
         notes.append(f"the {int(held.sum()):,} rows with {holdout} are held out")
     groups = None if group is None else table.coded(group)
@@ -193,9 +203,10 @@ def _read_nodes(
 
 def _link(
     empty: DynamicGraph, links: _Links, numbering: Numbering, timeline: Timeline, split: Split, notes: list[str]
-) -> list[DynamicGraph]:
-    """``empty`` with the links for training and, if there are any, again with the held-out ones."""
+) -> tuple[list[DynamicGraph], tuple[str, ...]]:
+    """``empty`` with the links for training and again with any held-out ones, and the environments' names."""
     graphs = []
+    group_names: tuple[str, ...] = ()
     for held in (False, True) if links.held.any() else (False,):
         rows = links.proper & (links.held == held)
         ends = np.stack([numbering.numbers(end._replace(codes=end.codes[rows])) for end in links.ends])
@@ -204,10 +215,11 @@ def _link(
             notes.append(f"{early:,} held-out rows are older than the first snapshot, and count as part of it")
         groups = None
         if links.environment is not None and not held:
-            groups = torch.from_numpy(training_first(links.environment.codes[0][rows], snapshots, split)[0])
+            codes, order = training_first(links.environment.codes[0][rows], snapshots, split)
+            groups, group_names = torch.from_numpy(codes), tuple(links.environment.texts[code] for code in order)
         edge_time = torch.from_numpy(snapshots.clip(min=0, out=snapshots))
         graphs.append(empty.replace(edge_index=torch.from_numpy(ends), edge_time=edge_time, environment=groups))
     total, proper = len(links.proper), int(links.proper.sum())
     repeats = proper - sum(graph.num_links for graph in graphs)
     notes.append(f"{total:,} rows read: {total - proper:,} self-links left out, {repeats:,} repeats merged")
-    return graphs
+    return graphs, group_names

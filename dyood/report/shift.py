@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -30,22 +30,19 @@ _DEFINITIONS = (
 )
 
 
-def shift_report(dataset: Dataset, out_dir: str | Path, *, group_names: Sequence[str] = ()) -> Path:
+def shift_report(dataset: Dataset, out_dir: str | Path) -> Path:
     """Write ``out_dir/report.html``, one self-contained page, and return its path.
 
     It plots links, degrees, new nodes, repeated links, spectral distance and feature drift over time. It compares the
     training snapshots with the test snapshots and the held-out graph, and the eight largest link groups
     (``graph.environment``) or label classes with each other. Time and memory grow linearly with the links.
-
-    Args:
-        group_names: a name for each number in ``graph.environment``; "group 0", "group 1", ... by default.
     """
-    return page.write_page(Path(out_dir) / "report.html", "Distribution shift", _Report(dataset, group_names).blocks())
+    return page.write_page(Path(out_dir) / "report.html", "Distribution shift", _Report(dataset).blocks())
 
 
 class _Report:
-    def __init__(self, dataset: Dataset, group_names: Sequence[str]) -> None:
-        self.dataset, self.group_names = dataset, dict(enumerate(group_names))
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset, self.group_names = dataset, dict(enumerate(dataset.environment_names))
         self.times, self.split = dataset.snapshot_names, dataset.split
         self.totals = self._totals(dataset.graph)
         self.held_out = None if dataset.shifted is None else self._totals(dataset.shifted)

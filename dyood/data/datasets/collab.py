@@ -71,9 +71,8 @@ def load_collab(root: Path, split: Split, *, past_only: bool) -> Dataset:
         else "These features see the future: as in the papers, they average an author's papers of all years, which "
         "reveals later co-authors and inflates every score. collab-past-only has no such leak."
     )
-    return Dataset(
-        graph(kept, kept[:, 3]), split, shifted=graph(held_out, None), notes=("Data Mining is held out.", note)
-    )
+    notes, shifted = ("Data Mining is held out.", note), graph(held_out, None)
+    return Dataset(graph(kept, kept[:, 3]), split, shifted=shifted, notes=notes, environment_names=tuple(FIELDS))
 
 
 def _read_papers(path: Path, field: int) -> list[_Paper]:
