@@ -5,6 +5,7 @@ from torch import Tensor
 
 from dyood.checks import check_count, check_shape
 from dyood.ops import native
+from dyood.ops.indexing import membership
 from dyood.ops.library import chunk_count, define
 
 
@@ -20,8 +21,7 @@ def kmeans_step(x: Tensor, weight: Tensor, centroids: Tensor) -> tuple[Tensor, T
 
 def kmeans_step_reference(x: Tensor, weight: Tensor, centroids: Tensor) -> tuple[Tensor, Tensor]:
     cluster = (x @ centroids.T).argmax(1)
-    member = cluster == torch.arange(len(centroids), device=x.device)[:, None]
-    return cluster, (member * weight) @ x
+    return cluster, (membership(cluster, len(centroids)) * weight) @ x
 
 
 def _kernel(x: Tensor, weight: Tensor, centroids: Tensor) -> tuple[Tensor, Tensor]:

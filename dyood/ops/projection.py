@@ -8,7 +8,7 @@ from torch import Tensor
 from dyood.checks import check_index, check_shape
 from dyood.errors import InputError
 from dyood.ops import native
-from dyood.ops.indexing import gather_rows
+from dyood.ops.indexing import look_up
 from dyood.ops.library import cast, chunk_count, define, differentiate
 
 
@@ -31,7 +31,7 @@ def project_states(h: Tensor, time: Tensor, weight: Tensor, bias: Tensor, querie
 
 def project_states_reference(h: Tensor, time: Tensor, weight: Tensor, bias: Tensor, queries: int) -> tuple[Tensor, ...]:
     parts = zip((queries, len(h), len(h)), weight, bias, strict=True)
-    return tuple(torch.addmm(gather_rows(table, time[:rows]), h[:rows], matrix) for rows, matrix, table in parts)
+    return tuple(torch.addmm(look_up(table, time[:rows]), h[:rows], matrix) for rows, matrix, table in parts)
 
 
 def _fields(h: Tensor, time: Tensor, weight: Tensor, bias: Tensor, queries: int) -> list[Any]:

@@ -8,9 +8,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from dyood import Dataset, DynamicGraph, InputError, Trainer, load_tables, train
 from dyood.data import NodeLabels
-from dyood.methods.registry import TRAINED
+from dyood.ops import native
 from dyood.training.adam import FlatAdam
-from dyood.training.devices import explained_memory_errors
+from dyood.training.devices import explained_memory_errors, seeded
 
 
 def weights(data, method="idida", seed=0, device="cpu", **settings):
@@ -45,6 +45,18 @@ def test_the_seed_fixes_everything_and_leaves_the_callers_generator_alone(device
     torch.manual_seed(99)
     assert torch.equal(weights(small_dataset(task), device=device, dropout=0.1), first)
     assert not torch.equal(weights(small_dataset(task), seed=1, device=device, dropout=0.1), first)
+
+
+@pytest.mark.parametrize("task", ["link", "node"])
+def test_the_gpu_code_path_gives_the_cpus_gradient(task):
+    def gradient():
+        trainer = Trainer(small_dataset(task), "idida", device="cpu")
+        with seeded(trainer.device, 0) as rng:
+            return trainer.optimiser.gradient(trainer.objective(trainer.model, next(trainer.batches(rng))))
+
+    expected = gradient()
+    with native.cpu_backend(native.EMULATED_GPU):
+        torch.testing.assert_close(gradient(), expected)
 
 
 def test_training_stops_early_and_restores_the_best_epoch():
@@ -229,14 +241,15 @@ class ForbidHostReads(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("task", ["link", "node"])
-@pytest.mark.parametrize("method", TRAINED)
+@pytest.mark.parametrize("method", ["erm", "dida", "idida", "robust"])
 def test_a_step_that_claims_to_be_capturable_reads_nothing_back(method, task):
-    trainer = Trainer(small_dataset(task), method, device="cpu")
-    if not (trainer.model.encoder.capturable and trainer.objective.capturable):
-        pytest.skip("never replayed")
-    batch = next(trainer.batches(np.random.default_rng(0)))
-    with ForbidHostReads():
-        loss = trainer.step(batch)
+    with native.cpu_backend(native.EMULATED_GPU):
+        trainer = Trainer(small_dataset(task), method, device="cpu")
+        assert trainer.model.encoder.capturable and trainer.objective.capturable
+        batch = next(trainer.batches(np.random.default_rng(0)))
+        trainer.step(batch)
+        with ForbidHostReads():
+            loss = trainer.step(batch)
     assert loss.isfinite()
 
 
