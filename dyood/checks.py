@@ -57,3 +57,21 @@ def check_count(least: int, **counts: int | None) -> None:
 def check_choice(name: str, value: str, choices: Collection[str]) -> None:
     if value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
+
+
+def check_heads(width: int, heads: int, name: str = "heads") -> None:
+    check_count(1, width=width, **{name: heads})
+    if width % heads:
+        raise InputError(f"width must be a multiple of {name}, got {width} and {heads}")
+
+
+def check_share(**shares: float) -> None:
+    for name, share in shares.items():
+        if not 0 <= share < 1:
+            raise InputError(f"{name} must lie in [0, 1), got {share}")
+
+
+def check_positive(**values: float) -> None:
+    for name, value in values.items():
+        if not value > 0:
+            raise InputError(f"{name} must be above 0, got {value}")

@@ -33,3 +33,11 @@ def distinct(keys: Integers) -> tuple[Integers, Integers, Integers]:
 def concatenated_ranges(start: Integers, length: Integers, step: int = 1) -> Integers:
     """``range(start[i], start[i] + step * length[i], step)`` for each i, end to end."""
     return np.repeat(start - step * (np.cumsum(length) - length), length) + np.arange(0, step * length.sum(), step)
+
+
+def rows_among(keys: Integers, wanted: Integers) -> tuple[Integers, Integers]:
+    """The rows of ``wanted`` in ``keys`` followed by the sorted missing ones, and those missing ones."""
+    values, row, inverse = distinct(np.concatenate([keys, wanted]))
+    missing = np.flatnonzero(row >= len(keys))
+    row[missing] = np.arange(len(keys), len(keys) + len(missing))
+    return row[inverse[len(keys) :]], values[missing]

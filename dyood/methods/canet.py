@@ -4,9 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dyood.checks import check_count
+from dyood.checks import check_count, check_positive, check_share
 from dyood.data.graph import DynamicGraph, States
-from dyood.methods.layers import check_positive, check_share
 from dyood.methods.method import Method
 from dyood.methods.protocols import Encoder, Encoding, Plan
 from dyood.methods.snapshots import Hop, plan_hops

@@ -4,10 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dyood.checks import check_choice, check_count
+from dyood.checks import check_choice, check_count, check_heads, check_share
 from dyood.data.graph import DynamicGraph, States, contains, sorted_unique
 from dyood.errors import InputError
-from dyood.methods.layers import check_heads, check_share
 from dyood.methods.method import Method
 from dyood.methods.model import Model
 from dyood.methods.protocols import Batch, Encoder, Encoding, Objective, Plan, Problem, Task

@@ -8,15 +8,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dyood.checks import check_share
 from dyood.data.graph import DynamicGraph, States
 from dyood.methods.dida import Intervention
 from dyood.methods.histories import Recall, TemporalAttention, time_code
-from dyood.methods.layers import GCN, check_share, draw_gaussian, edge_softmax, gaussian_kl
+from dyood.methods.layers import GCN, draw_gaussian, edge_softmax, gaussian_kl
 from dyood.methods.method import Method
 from dyood.methods.protocols import Encoder, Encoding, Plan
-from dyood.methods.snapshots import GraphConvolution, Hop, active_keys, plan_hops, rows_among, state_keys, states_of
+from dyood.methods.snapshots import GraphConvolution, Hop, active_keys, plan_hops, state_keys, states_of
 from dyood.nn.attention import FeedForward
 from dyood.ops.indexing import gather_rows, sum_by_group
+from dyood.sorting import rows_among
 
 _DEGREES = 100
 

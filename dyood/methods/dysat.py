@@ -4,10 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dyood.checks import check_count
+from dyood.checks import check_count, check_share
 from dyood.data.graph import DynamicGraph, States
 from dyood.methods.histories import TemporalAttention
-from dyood.methods.layers import GraphAttention, check_share
+from dyood.methods.layers import GraphAttention
 from dyood.methods.method import Method
 from dyood.methods.protocols import Encoder, Encoding, Plan
 from dyood.methods.snapshots import plan_hops

@@ -8,19 +8,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dyood.checks import check_count
+from dyood.checks import check_count, check_heads, check_share
 from dyood.data.graph import DynamicGraph, States
 from dyood.errors import InputError
 from dyood.methods.histories import Packing, pack_histories
-from dyood.methods.layers import check_heads, check_share, draw_gaussian, gaussian_kl
+from dyood.methods.layers import draw_gaussian, gaussian_kl
 from dyood.methods.method import Method
 from dyood.methods.model import Model
 from dyood.methods.protocols import Batch, Encoder, Encoding, Objective, Plan, Problem, Task
-from dyood.methods.snapshots import Hop, degrees, plan_hops, rows_among, state_keys, states_of
+from dyood.methods.snapshots import Hop, degrees, plan_hops, state_keys, states_of
 from dyood.nn import ranks
 from dyood.nn.intervention import sample_losses
 from dyood.ops import pair_dot
 from dyood.ops.indexing import gather_rows
+from dyood.sorting import rows_among
 
 _PAST_SHARE = 0.15
 _LATENT_SIZE = 8

@@ -11,8 +11,9 @@ from dyood.checks import check_choice, check_count
 from dyood.data.graph import DynamicGraph, States
 from dyood.methods.method import Method
 from dyood.methods.protocols import Encoder, Encoding, Plan
-from dyood.methods.snapshots import Hop, active_keys, plan_hops, rows_among, state_keys, states_of
+from dyood.methods.snapshots import Hop, active_keys, plan_hops, state_keys, states_of
 from dyood.ops.indexing import gather_rows
+from dyood.sorting import rows_among
 
 
 class _Stage(NamedTuple):

@@ -13,12 +13,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dyood.checks import check_heads
 from dyood.data.graph import DynamicGraph, States
-from dyood.methods.layers import check_heads
 from dyood.methods.snapshots import state_keys, states_of
 from dyood.nn.attention import time_encoding
 from dyood.ops import CompactNeighborhood, EdgeHistory, disentangled_attention
-from dyood.ops.schedule import Integers, concatenated_ranges
+from dyood.sorting import Integers, concatenated_ranges
 
 
 class Packing(NamedTuple):

@@ -7,8 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dyood.checks import check_count
-from dyood.errors import InputError
 from dyood.methods.snapshots import GraphConvolution, Hop
 from dyood.ops.indexing import gather_rows, sum_by_group
 
@@ -67,21 +65,3 @@ def gaussian_kl(mean: Tensor, log_sd: Tensor) -> Tensor:
 def draw_gaussian(mean: Tensor, log_sd: Tensor, training: bool) -> Tensor:
     """A reparametrised draw in training, and the mean otherwise."""
     return torch.addcmul(mean, log_sd.exp(), torch.randn_like(mean)) if training else mean
-
-
-def check_heads(width: int, heads: int, name: str = "heads") -> None:
-    check_count(1, width=width, **{name: heads})
-    if width % heads:
-        raise InputError(f"width must be a multiple of {name}, got {width} and {heads}")
-
-
-def check_share(**shares: float) -> None:
-    for name, share in shares.items():
-        if not 0 <= share < 1:
-            raise InputError(f"{name} must lie in [0, 1), got {share}")
-
-
-def check_positive(**values: float) -> None:
-    for name, value in values.items():
-        if not value > 0:
-            raise InputError(f"{name} must be above 0, got {value}")

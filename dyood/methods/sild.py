@@ -5,11 +5,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dyood.checks import check_choice, check_count
+from dyood.checks import check_choice, check_count, check_positive, check_share
 from dyood.data.graph import DynamicGraph, States
 from dyood.methods.dida import NODE_DEFAULTS, Intervention
 from dyood.methods.histories import ages
-from dyood.methods.layers import GraphAttention, check_positive, check_share
+from dyood.methods.layers import GraphAttention
 from dyood.methods.method import Method
 from dyood.methods.protocols import Encoder, Encoding, Plan
 from dyood.methods.snapshots import plan_hops, state_keys, states_of

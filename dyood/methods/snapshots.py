@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from dyood.data.graph import MAX_SNAPSHOTS, DynamicGraph, States
 from dyood.methods.protocols import Plan
 from dyood.ops import pair_dot
-from dyood.ops.schedule import Integers, concatenated_ranges
+from dyood.sorting import Integers, concatenated_ranges, rows_among, sort_with_order
 
 
 class Hop(NamedTuple):
@@ -30,9 +30,8 @@ class Hop(NamedTuple):
     @classmethod
     def of(cls, counts: Integers, source: Integers, weight: np.ndarray, sources: int, device: torch.device) -> Hop:
         """Target i reads the next ``counts[i]`` entries of ``source``, which are rows of ``sources`` states."""
-        edges = max(1, len(source))
         target = np.repeat(np.arange(len(counts)), counts)
-        order = np.sort(source * edges + np.arange(len(source))) % edges  # much faster than a stable argsort
+        _, order = sort_with_order(source)
         target_ptr, source_ptr = (np.append(0, n.cumsum()) for n in (counts, np.bincount(source, minlength=sources)))
         arrays = np.stack([target, source]), weight.astype(np.float32), target_ptr, order, source_ptr, target[order]
         return cls(*(torch.from_numpy(array).to(device) for array in arrays))
@@ -108,16 +107,6 @@ def state_keys(states: States) -> Integers:
 
 def states_of(keys: Integers) -> States:
     return States(*map(torch.from_numpy, np.divmod(keys, MAX_SNAPSHOTS)))
-
-
-def rows_among(keys: Integers, wanted: Integers) -> tuple[Integers, Integers]:
-    """The rows of ``wanted`` in ``keys`` followed by the missing ones, and those missing ones."""
-    distinct, inverse = np.unique(np.append(keys, wanted), return_inverse=True)
-    row = np.full(len(distinct), -1)
-    row[inverse[: len(keys)]] = np.arange(len(keys))
-    missing = row < 0
-    row[missing] = len(keys) + np.arange(missing.sum())
-    return row[inverse[len(keys) :]], distinct[missing]
 
 
 def active_keys(graph: DynamicGraph, snapshots: Iterable[int]) -> list[Integers]:

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dyood.checks import check_share
 from dyood.methods.dspa import DSPA
-from dyood.methods.layers import check_share
 from dyood.methods.model import Model
 from dyood.methods.protocols import Batch, Objective, Problem, Task
 from dyood.methods.views import FittedViews

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dyood.checks import check_count, check_shape
+from dyood.checks import check_count, check_heads, check_shape, check_share
 from dyood.errors import InputError
 from dyood.ops import CompactNeighborhood, EdgeHistory, Neighborhood, disentangled_attention
 from dyood.ops.feed_forward import FeedForwardWeights, feed_forward
@@ -66,10 +66,8 @@ class DisentangledAttentionLayer(nn.Module):
 
     def __init__(self, width: int, heads: int = 4, time_size: int = 8) -> None:
         super().__init__()
-        check_count(1, width=width, heads=heads)
+        check_heads(width, heads)
         check_count(0, time_size=time_size)
-        if width % heads:
-            raise InputError(f"width must be a multiple of heads, got {width} and {heads}")
         self.width, self.heads, self.time_size = width, heads, time_size
         self.state_weight = nn.Parameter(torch.empty(3, width, width))
         self.time_weight = nn.Parameter(torch.empty(3, time_size, width))
@@ -135,8 +133,7 @@ class DisentangledEncoder(nn.Module):
     ) -> None:
         super().__init__()
         check_count(1, in_size=in_size, width=width, layers=layers)
-        if not 0 <= dropout < 1:
-            raise InputError(f"dropout must lie in [0, 1), got {dropout}")
+        check_share(dropout=dropout)
         self.embed = nn.Linear(in_size, width)
         self.layers = nn.ModuleList(DisentangledAttentionLayer(width, heads, time_size) for _ in range(layers))
         self.dropout, self.disentangle = dropout, disentangle

@@ -13,7 +13,7 @@ from dyood.checks import check_count, check_index, check_same_device, check_shap
 from dyood.errors import InputError
 from dyood.ops import native
 from dyood.ops.schedule import Spans, cpu_schedule, gpu_schedule
-from dyood.sorting import Integers, concatenated_ranges, distinct, sort_with_order
+from dyood.sorting import Integers, concatenated_ranges, rows_among, sort_with_order
 
 _MAX_ROWS = 2**31 - 1
 _MAX_EDGES = 2**29  # padding can make four of each, and positions are 32-bit
@@ -74,11 +74,9 @@ class EdgeHistory:
         check_index("time", time, self.num_snapshots)
         states = _array(node) * self.num_snapshots + _array(time)
         spans = self._spans(*sort_with_order(states))
-        known, row, inverse = distinct(np.concatenate([states, spans.key_row]))
-        extra = np.flatnonzero(row >= len(states))
-        row[extra] = np.arange(len(states), len(states) + len(extra))
-        spans = spans._replace(key_row=row[inverse[len(states) :]], keys=len(states) + len(extra))
-        states = np.concatenate([states, known[extra]])
+        key_row, extra = rows_among(states, spans.key_row)
+        states = np.concatenate([states, extra])
+        spans = spans._replace(key_row=key_row, keys=len(states))
         key_node, key_time = map(torch.from_numpy, np.divmod(states, max(1, self.num_snapshots)))
         return CompactNeighborhood(spans, key_node, key_time, node.device)
 
@@ -179,14 +177,15 @@ class DynamicNeighborhood(Neighborhood):
         window: int | None = None,
         max_neighbors: int | None = None,
     ) -> None:
-        history = EdgeHistory(edge_index, edge_time, num_nodes, num_snapshots, window, max_neighbors)
-        self.num_nodes, self.num_snapshots = history.num_nodes, history.num_snapshots
+        check_count(0, num_nodes=num_nodes, num_snapshots=num_snapshots)
+        self.num_nodes, self.num_snapshots = int(num_nodes), int(num_snapshots)
         count = self.num_nodes * self.num_snapshots
         if count > _MAX_ROWS:
             raise InputError(
                 f"num_snapshots * num_nodes is {count:,}, over the limit of {_MAX_ROWS:,}; "
                 "EdgeHistory.select indexes only the states that are needed"
             )
+        history = EdgeHistory(edge_index, edge_time, num_nodes, num_snapshots, window, max_neighbors)
         shape = (self.num_snapshots, self.num_nodes)
         row_of_state = np.arange(count).reshape(shape).T.ravel()
         spans = history._spans(np.arange(count), row_of_state)
