@@ -5,7 +5,7 @@ from torch import Tensor
 
 from dyood.data.graph import DynamicGraph, States
 from dyood.methods.protocols import Encoder, Encoding, Plan
-from dyood.ops import CompactNeighborhood, EdgeHistory, disentangled_attention
+from dyood.ops import EdgeHistory, disentangled_attention
 
 
 class OwnFeatures(Encoder):
@@ -34,12 +34,7 @@ class WithNeighbourMean(Encoder):
         return Plan(States(hood.key_node, hood.key_time), hood.to(device))
 
     def forward(self, x: Tensor, plan: Plan) -> Encoding:
-        mean = neighbour_mean(x, plan.work)
-        return Encoding(torch.cat([x[: len(mean)], mean], dim=1))
-
-
-def neighbour_mean(x: Tensor, hood: CompactNeighborhood) -> Tensor:
-    """Attention with equal scores: the mean of each query's rows of ``[keys, F]``, or zeros without any."""
-    values = x[:, :, None]
-    blank = torch.zeros_like(values)
-    return disentangled_attention(blank[: hood.query_shape[0]], blank, values, hood)[0].flatten(1)
+        # Attention with equal scores is a mean, and stores nothing per link.
+        states, blank = plan.work.query_shape[0], torch.zeros_like(x[:, :, None])
+        mean, _ = disentangled_attention(blank[:states], blank, x[:, :, None], plan.work)
+        return Encoding(torch.cat([x[:states], mean.flatten(1)], dim=1))

@@ -11,7 +11,7 @@ from dyood.errors import InputError
 from dyood.methods.method import Method, Setting, Settings, declared_settings, parse_setting
 from dyood.methods.scaling import FeatureScaler
 
-DEFAULT_METHOD = "idida"
+DEFAULT_METHOD = "robust"
 
 # A method is the attribute of its name, in capitals, of a module in this package. Modules load when they are first
 # used, because PyG takes seconds to import.

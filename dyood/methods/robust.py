@@ -90,5 +90,5 @@ ROBUST = Method(
     RecentRisk,
     link_head=PairDecoder,
     defaults={"scaling": "whiten", "lr": 0.02},
-    node_defaults={"width": 32, "layers": 3, "feature_dropout": 0.25, "activity": False, "halvings": 3.0},
+    node_defaults={"width": 32, "layers": 3, "dropout": 0.25, "activity": False, "halvings": 3.0},
 )

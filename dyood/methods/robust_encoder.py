@@ -32,7 +32,7 @@ class RobustEncoder(Encoder):
 
     Args:
         width, heads, layers, window, max_neighbors: of the attention. ``layers=0`` leaves it out.
-        feature_dropout: the share of the features that is hidden from the attention in training.
+        dropout: the share of the features that is hidden from the attention in training.
         activity: whether the traits read :class:`~dyood.data.activity.ActivityFeatures` beside the given features.
         relevance: whether the features' weights are learnt.
     """
@@ -46,7 +46,7 @@ class RobustEncoder(Encoder):
         width: int = 16,
         heads: int = 4,
         layers: int = 1,
-        feature_dropout: float = 0.5,
+        dropout: float = 0.5,
         activity: bool = True,
         relevance: bool = True,
         window: int = 0,
@@ -54,9 +54,9 @@ class RobustEncoder(Encoder):
     ) -> None:
         super().__init__()
         check_count(0, layers=layers)
-        check_share(feature_dropout=feature_dropout)
+        check_share(dropout=dropout)
         self.width, self.has_variant = in_size + TRAITS, layers > 0
-        self.feature_dropout, self.activity = feature_dropout, activity
+        self.dropout, self.activity = dropout, activity
         self.relevance = nn.Parameter(torch.full((in_size,), _FIRST_RELEVANCE), requires_grad=relevance)
         self.own_traits = nn.Sequential(nn.Linear(_CONTEXT, 2 * TRAITS), nn.ReLU(), nn.Linear(2 * TRAITS, TRAITS))
         self.attention = None
@@ -80,7 +80,7 @@ class RobustEncoder(Encoder):
         context = torch.cat([activity, (length + 0.05).log(), length == 0], dim=1)
         traits, variant = self.own_traits(context[:states]), None
         if self.attention is not None:
-            shown = F.dropout(x, self.feature_dropout, self.training)
+            shown = F.dropout(x, self.dropout, self.training)
             invariant, variant, _ = self.attention(torch.cat([shown, context], dim=1), attention_plan)
             traits = traits.add(self.partner_traits(torch.cat([invariant, variant], dim=1)), alpha=0.3)
             variant = F.pad(variant, (0, self.width - variant.shape[1]))
