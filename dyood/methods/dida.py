@@ -77,4 +77,4 @@ class Intervention(Objective):
         return torch.stack([self._variant_logits(part, rows) for part in variant.tensor_split(len(steps))])
 
 
-DIDA = Method(AttentionEncoder, Intervention, node_defaults=NODE_DEFAULTS)
+DIDA = Method(AttentionEncoder, Intervention, defaults=erm.DEFAULTS, node_defaults=NODE_DEFAULTS)

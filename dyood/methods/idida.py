@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from dyood.methods import dida
+from dyood.methods import dida, erm
 from dyood.methods.attention_encoder import AttentionEncoder
 from dyood.methods.method import Method
 from dyood.methods.model import Model, Prediction
@@ -43,4 +43,4 @@ class InvariancePromotion(dida.Intervention):
         return penalty + self.environment_weight * self.environment_loss(prediction.losses, environment)
 
 
-IDIDA = Method(AttentionEncoder, InvariancePromotion, node_defaults=dida.NODE_DEFAULTS)
+IDIDA = Method(AttentionEncoder, InvariancePromotion, defaults=erm.DEFAULTS, node_defaults=dida.NODE_DEFAULTS)
