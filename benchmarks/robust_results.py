@@ -1,7 +1,7 @@
 """The tables of docs/choosing.md: ``python benchmarks/robust_results.py DATA``.
 
-DATA holds the folders collab, collab-papers, bitcoin-otc, collegemsg and movielens. Only the table "results" reads the
-test snapshots. The others score the last snapshots before them, and hold out another field than Data Mining.
+DATA holds the folders collab, collab-papers, bitcoin-otc, collegemsg and movielens. Only the table "results" scores the
+test snapshots. "ablation" and "penalties" score the last snapshots before them, and hold out Database, not Data Mining.
 """
 
 import argparse
@@ -108,7 +108,7 @@ def rows(table: str, name: str) -> Iterator[Row]:
         yield "robust", {}
         if name.startswith(("shift", "past-only")):
             yield "robust", {"swap_features": True}
-    elif table == "ablation" and not name.startswith("shift"):
+    elif table == "ablation" and not name.startswith(("shift", "movielens")):
         ablations = [{}, {"relevance": False}] if name == "noisy" else SHARED_ABLATIONS + ABLATIONS[task]
         yield from (("robust", settings) for settings in ablations)
     elif table == "penalties" and name in ("collab", "past-only", "shift-0.8", "collab-papers"):
@@ -126,10 +126,33 @@ def measure(data: Dataset, method: str, settings: Settings, seed: int) -> list[f
     return [100 * each for each in (trainer.log[trainer.best_epoch - 1].validation, *scores) if each is not None]
 
 
+def epoch_milliseconds(data: Dataset, method: str) -> float:
+    """The median epoch with its validation, after the first has planned the states."""
+    trainer = Trainer(data, method)
+    return 1e3 * float(np.median([trainer.run_epoch().seconds for _ in range(8)][1:]))
+
+
+def print_speed(name: str, data: Dataset) -> None:
+    robust, idida = (epoch_milliseconds(data, method) for method in ("robust", "idida"))
+    print(f"speed | {name} | robust {robust:.0f} ms an epoch, idida {idida:.0f} ms: {robust / idida:.1f} times")
+
+
+def print_scores(table: str, name: str, data: Dataset, seeds: int) -> None:
+    for method, settings in rows(table, name):
+        start, trained = time.process_time(), method not in RULES[data.task]
+        scores = np.array([measure(data, method, settings, seed) for seed in range(seeds if trained else 1)])
+        cells = [f"{each.mean():.2f}" + (f" ± {each.std(ddof=1):.2f}" if len(each) > 1 else "") for each in scores.T]
+        seconds = (time.process_time() - start) / len(scores)
+        given = " ".join(f"{key}={value}" for key, value in settings.items())
+        print(table, name, method, given, " / ".join(cells), f"{seconds:.1f}", sep=" | ", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--tables", nargs="+", choices=(tables := ("results", "ablation", "penalties")), default=tables)
+    parser.add_argument(
+        "--tables", nargs="+", choices=(tables := ("results", "ablation", "penalties", "speed")), default=tables
+    )
     parser.add_argument("--only", nargs="+", choices=list(loaders(Path(), False)), help="data sets; all by default")
     parser.add_argument("--seeds", type=int, help="3 for the results and 2 for the other tables by default")
     arguments = parser.parse_args()
@@ -138,20 +161,13 @@ def main() -> None:
 
     print("table | data | method | settings | validation / test / shifted, mean ± standard deviation | seconds a run")
     for table in arguments.tables:
-        seeds = arguments.seeds or (3 if table == "results" else 2)
-        for name, load in loaders(arguments.data, inner=table != "results").items():
-            runs = list(rows(table, name)) if name in (arguments.only or [name]) else []
-            data = load() if runs else None
-            for method, settings in runs:
-                assert data is not None
-                start, trained = time.process_time(), method not in RULES[data.task]
-                scores = np.array([measure(data, method, settings, seed) for seed in range(seeds if trained else 1)])
-                cells = [
-                    f"{each.mean():.2f}" + (f" ± {each.std(ddof=1):.2f}" if len(each) > 1 else "") for each in scores.T
-                ]
-                seconds = (time.process_time() - start) / len(scores)
-                given = " ".join(f"{key}={value}" for key, value in settings.items())
-                print(table, name, method, given, " / ".join(cells), f"{seconds:.1f}", sep=" | ", flush=True)
+        for name, load in loaders(arguments.data, inner=table in ("ablation", "penalties")).items():
+            if name not in (arguments.only or [name]):
+                continue
+            if table == "speed" and not name.startswith(("shift", "noisy")):
+                print_speed(name, load())
+            elif any(rows(table, name)):
+                print_scores(table, name, load(), arguments.seeds or (3 if table == "results" else 2))
 
 
 if __name__ == "__main__":

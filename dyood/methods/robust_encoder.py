@@ -14,6 +14,7 @@ from dyood.methods.protocols import Encoder, Encoding, Plan
 TRAITS = 16
 _ACTIVITY = 18  # the most activity features that a graph has; those of other graphs are padded
 _CONTEXT = _ACTIVITY + 2
+_PARTNER_GAIN = 0.3  # the attention starts as a small correction
 _FIRST_RELEVANCE = 2.0  # a logit: features start near their ceiling, so training can mute one but hardly favour one
 
 
@@ -61,9 +62,14 @@ class RobustEncoder(Encoder):
         self.own_traits = nn.Sequential(nn.Linear(_CONTEXT, 2 * TRAITS), nn.ReLU(), nn.Linear(2 * TRAITS, TRAITS))
         self.attention = None
         if layers:
-            limits = {"window": window, "max_neighbors": max_neighbors}
             self.attention = AttentionEncoder(
-                in_size + _CONTEXT, width=width, heads=heads, layers=layers, time_size=0, **limits
+                in_size + _CONTEXT,
+                width=width,
+                heads=heads,
+                layers=layers,
+                time_size=0,
+                window=window,
+                max_neighbors=max_neighbors,
             )
             self.partner_traits = nn.Linear(2 * width, TRAITS, bias=False)
 
@@ -82,7 +88,7 @@ class RobustEncoder(Encoder):
         if self.attention is not None:
             shown = F.dropout(x, self.dropout, self.training)
             invariant, variant, _ = self.attention(torch.cat([shown, context], dim=1), attention_plan)
-            traits = traits.add(self.partner_traits(torch.cat([invariant, variant], dim=1)), alpha=0.3)
+            traits = traits.add(self.partner_traits(torch.cat([invariant, variant], dim=1)), alpha=_PARTNER_GAIN)
             variant = F.pad(variant, (0, self.width - variant.shape[1]))
         # Scaled so that an inner product is about four times the cosine, whatever the number of features.
         weight = self.relevance.sigmoid() * (2 / x.shape[1] ** 0.5)

@@ -10,10 +10,11 @@ from dyood.ops import pair_dot
 from dyood.ops.indexing import gather_rows
 
 _HIDDEN = 16
+_COSINE_GAIN = 5 / 3  # the first fact is three times the cosine, so the first logits are five times it
 _MOST_LINKS, _MOST_STEPS = 128, 512
 # Shares and faded shares are far below counts, and longer walks are far more numerous.
 _WALK_UNITS, _WALK_SCALES = torch.tensor([1.0, 10, 10]), torch.tensor([[1.0], [0.5]])
-_LIKENESS, _PER_DIRECTION, _WALKS = 3, 3, 6
+_LIKENESS, _PER_DIRECTION, _WALKS = 3, 3, 6  # the number of facts of each kind
 
 
 class PairDecoder(Head):
@@ -60,25 +61,18 @@ class PairDecoder(Head):
 
     def forward(self, z: Tensor, rows: Tensor, features: Tensor | None) -> Tensor:
         assert features is not None
-        likeness = (
-            self._compare(z[:, : self.compared], rows) if self.likeness else z.new_zeros(len(features), _LIKENESS)
-        )
+        likeness = self._compare(z, rows) if self.likeness else z.new_zeros(len(features), _LIKENESS)
         facts, traits = torch.cat([likeness, features], dim=1), z[:, -len(self.affinity) :].contiguous()
         own = self.from_traits(traits)
-        hidden = (
-            self.from_facts(facts) + gather_rows(own[:, :_HIDDEN], rows[0]) + gather_rows(own[:, -_HIDDEN:], rows[1])
-        )
-        learnt = facts @ self.fact_weight + hidden.relu_() @ self.hidden_weight + self.bias
-        return (
-            5 / 3 * self.scale * likeness[:, 0]
-            + pair_dot(traits * self.affinity, self.as_target(traits), rows)
-            + learnt
-        )
+        source, target = gather_rows(own[:, :_HIDDEN], rows[0]), gather_rows(own[:, -_HIDDEN:], rows[1])
+        hidden = (self.from_facts(facts) + source + target).relu_()
+        learnt = facts @ self.fact_weight + hidden @ self.hidden_weight + self.bias
+        affinity = pair_dot(traits * self.affinity, self.as_target(traits), rows)
+        return _COSINE_GAIN * self.scale * likeness[:, 0] + affinity + learnt
 
-    @staticmethod
-    def _compare(x: Tensor, rows: Tensor) -> Tensor:
+    def _compare(self, z: Tensor, rows: Tensor) -> Tensor:
         """The cosine, and two logarithms that spread out the nearly identical pairs."""
-        x = x.contiguous()
+        x = z[:, : self.compared].contiguous()
         square, dot = x.square().sum(1) + 1e-6, pair_dot(x, x, rows)
         source, target = gather_rows(square, rows[0]), gather_rows(square, rows[1])
         cosine, distance = dot * (source * target).rsqrt(), (source + target - 2 * dot).relu()
