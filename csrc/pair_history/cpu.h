@@ -38,6 +38,7 @@ template <class T> struct Walker {
 
   Range latest_links(int64_t node, int64_t most) const {
     int64_t low = a.ptr[node], high = a.ptr[node + 1];
+    if (low < high && a.links[high - 1].time <= time) low = high;
     while (low < high) {
       int64_t middle = (low + high) / 2;
       if (a.links[middle].time <= time) low = middle + 1;
@@ -99,6 +100,11 @@ template <class T> void pair_walks(const PairWalksArgs<T>& args, const Context& 
     Walker<T> walker{a, {scratch[worker], scratch[worker] + a.nodes}, -1, 0};
     Range range = piece(a.pairs, parts, task);
     for (int64_t i = range.begin, source = -1; i < range.end; ++i) {
+      // Each step to a target's links misses the cache, so each is fetched some pairs before the next needs it.
+      auto target_after = [&](int64_t steps) { return a.target[a.order[smaller(i + steps, range.end - 1)]]; };
+      __builtin_prefetch(a.ptr + target_after(16));
+      const int64_t* soon = a.ptr + target_after(8);
+      for (int64_t link = larger(soon[0], soon[1] - 32); link < soon[1]; link += 4) __builtin_prefetch(a.links + link);
       int64_t p = a.order[i];
       if (a.source[p] != source || a.time[p] != walker.time) {
         source = a.source[p], walker.time = a.time[p], walker.visit = int32_t(i + 1);

@@ -7,14 +7,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from dyood.checks import check_count, check_index, check_shape
 from dyood.data.graph import DynamicGraph
 from dyood.ops import native
+from dyood.sorting import Integers, sort_with_order
 
-Integers = NDArray[np.int64]
 
 _HALF_LIFE = 2  # in snapshots
 _FADING = 0.5 ** (torch.arange(16 * _HALF_LIFE, dtype=torch.float32) / _HALF_LIFE)
@@ -62,7 +61,7 @@ class PairHistory:
         node, partner = np.divmod(pair, max(1, self._nodes))
         repeat = np.diff(pair, prepend=-1) == 0
         until = np.where(np.roll(repeat, -1), np.roll(time, -1), _FOREVER)
-        order = np.argsort(node * self._snapshots + time, kind="stable")
+        _, order = sort_with_order(node * self._snapshots + time)
         ptr = np.searchsorted(node, np.arange(self._nodes + 1))
         partners = np.append(0, np.cumsum(~repeat[order]))
         columns = partner[order], time[order], until[order], partners[1:] - partners[ptr[node]]
@@ -99,7 +98,7 @@ class PairHistory:
         check_count(1, most_links=most_links, most_steps=most_steps)
         ends, now = self._checked(pairs, time)
         source, target = np.minimum(*ends), np.maximum(*ends)
-        order = np.argsort(now * self._nodes + source, kind="stable")
+        _, order = sort_with_order(now * self._nodes + source)
         queries = [torch.from_numpy(np.ascontiguousarray(column)) for column in (source, target, now, order)]
         walks = torch.empty(len(now), 2, 3, dtype=torch.float32)
         index = self._ptr, self._links, self._nodes, _FADING, len(_FADING)
