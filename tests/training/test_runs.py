@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from method_checks import small_dataset
 from dyood import InputError, Trainer, load_run, train
 from dyood.training import pipeline
 
+FORMAT_1 = Path(__file__).parent / "format_1"
 PAIRS = [("1", "4"), ("2", "9"), ("0", "stranger")]
 
 
@@ -88,3 +90,11 @@ def test_a_later_format_is_refused(tmp_path):
     (tmp_path / "run.json").write_text('{"format": 99}')
     with pytest.raises(InputError, match="format 99.*upgrade"):
         load_run(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["robust-links", "robust-nodes", "idida-links", "dspa-links"])
+def test_runs_saved_in_format_1_still_give_their_scores(name):
+    """These folders stand for users' own, so they must never be regenerated."""
+    expected = json.loads((FORMAT_1 / "expected.json").read_text())[name]
+    scores = load_run(FORMAT_1 / name).predict(expected["queries"])["score"]
+    np.testing.assert_allclose(scores, expected["score"], atol=1e-5)
