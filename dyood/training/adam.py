@@ -4,7 +4,8 @@ torch.optim imports the compiler, which takes longer than a small run, and visit
 also makes one all-reduce, and a step that a CUDA graph can replay.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from dyood.nn import ranks
 
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8
+_AVERAGE_SPAN = 10  # the average covers about the last 1 / 10 of the steps
 
 
 class FlatAdam(nn.Module):
@@ -19,6 +21,7 @@ class FlatAdam(nn.Module):
 
     momentum: Tensor
     second_moment: Tensor
+    average: Tensor
     steps: Tensor
 
     def __init__(
@@ -31,6 +34,7 @@ class FlatAdam(nn.Module):
         nn.utils.vector_to_parameters(self.values, self.trained)
         self.register_buffer("momentum", torch.zeros_like(self.values))
         self.register_buffer("second_moment", torch.zeros_like(self.values))
+        self.register_buffer("average", self.values.clone())
         self.register_buffer("steps", self.values.new_zeros((), dtype=torch.float64))
 
     def gradient(self, loss: Tensor) -> Tensor:
@@ -45,3 +49,14 @@ class FlatAdam(nn.Module):
         self.second_moment.lerp_(gradient.square(), 1 - _BETAS[1])
         first, second = (1 - beta**self.steps for beta in _BETAS)
         self.values.addcdiv_(self.momentum, ((self.second_moment / second).sqrt_() + _EPSILON) * first, value=-self.lr)
+        self.average.add_((self.values - self.average) * (_AVERAGE_SPAN / (self.steps + _AVERAGE_SPAN - 1)))
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Give the parameters their running average for a block."""
+        latest = self.values.clone()
+        self.values.copy_(self.average)
+        try:
+            yield
+        finally:
+            self.values.copy_(latest)

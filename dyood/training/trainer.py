@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -122,14 +123,19 @@ class Trainer:
             loss = float(torch.stack(losses).mean()) if losses else 0.0
             if not math.isfinite(loss):
                 raise InputError(f"the loss became {loss} in epoch {number}; try a lower rate with --set lr=...")
-            score = self.task.mean_score(self._validation, self._scorer.logits(self._validation.samples))
-            if self.world_size > 1:  # ranks on different hardware may round differently, but must stop together
-                score = float(ranks.agreed(torch.tensor(score, dtype=torch.float64, device=self.device)))
-        assert score is not None  # validation_part has checked it
-        if not self.log or score > self.log[self.best_epoch - 1].validation:
-            self.best_epoch, self._best_weights = number, self._weights()
+            # Mini-batches leave the last weights noisy, and that noise would choose the epoch.
+            with self.optimiser.averaged() if len(losses) > 1 else nullcontext():
+                score = self._validate()
+                if not self.log or score > self.log[self.best_epoch - 1].validation:
+                    self.best_epoch, self._best_weights = number, self._weights()
         self.log.append(Epoch(number, loss, score, time.perf_counter() - start))
         return self.log[-1]
+
+    def _validate(self) -> float:
+        score = self.task.mean_score(self._validation, self._scorer.logits(self._validation.samples))
+        assert score is not None  # validation_part has checked it
+        # Ranks on different hardware may round differently, but must stop together.
+        return float(ranks.agreed(torch.tensor(score, dtype=torch.float64, device=self.device)))
 
     def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
         """This rank's part of each batch of one epoch."""

@@ -59,8 +59,9 @@ def test_the_gpu_code_path_gives_the_cpus_gradient(task):
         torch.testing.assert_close(gradient(), expected)
 
 
-def test_training_stops_early_and_restores_the_best_epoch():
-    run = train(small_dataset(), "erm", settings={"patience": 4, "lr": 0.1}, progress=False)
+@pytest.mark.parametrize("batch_size", [0, 100])
+def test_training_stops_early_and_restores_the_best_epoch(batch_size):
+    run = train(small_dataset(), "erm", settings={"patience": 4, "lr": 0.1, "batch_size": batch_size}, progress=False)
     best = max(run.log, key=lambda epoch: epoch.validation)
     assert run.metrics["best_epoch"] == best.epoch == len(run.log) - 4
     assert run.metrics["validation"]["auc"] == pytest.approx(best.validation)
@@ -112,6 +113,14 @@ def test_mini_batches_add_up_to_the_full_gradient():
         return sum(count * gradient for count, gradient in parts) / sum(count for count, _ in parts)
 
     torch.testing.assert_close(mean_gradient(50), mean_gradient(0))
+
+
+def test_mini_batch_training_keeps_the_averaged_weights():
+    trainer = Trainer(small_dataset(), "erm", {"batch_size": 100, "epochs": 1})
+    trainer.run_epoch()
+    assert not torch.equal(trainer.optimiser.values, trainer.optimiser.average)
+    trainer.fit()
+    assert torch.equal(trainer.optimiser.values, trainer.optimiser.average)
 
 
 def test_metrics_do_not_depend_on_the_batch_size():
