@@ -41,7 +41,7 @@ template <class T> struct PairInViews {
     __builtin_prefetch(in.inverse_root + in.source[ahead] * in.views);
     __builtin_prefetch(in.inverse_root + in.target[ahead] * in.views);
     for (; at + W <= rank; at += W) {
-      __builtin_prefetch(next_u + at), __builtin_prefetch(next_v + at);
+      __builtin_prefetch(next_u + at, 0, 2), __builtin_prefetch(next_v + at, 0, 2);
       use(at / W, load(u + at) * load(v + at));
     }
     if (at < rank) use(at / W, load_first(u + at, rank - at) * load_first(v + at, rank - at));
