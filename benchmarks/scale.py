@@ -23,11 +23,15 @@ def main(scale: str = "1", method: str = "idida", *changes: str) -> None:
     trainer = Trainer(data, method, settings)
     print(f"{method} {settings}: set-up {time.perf_counter() - start:.1f} s", flush=True)
     seconds = trainer.run_epoch().seconds
-    print(f"epoch {seconds:.1f} s, {1e6 * seconds / links:.1f} microseconds per training link", flush=True)
+    print(f"epoch {seconds:.1f} s, {1e6 * seconds / links:.1f} microseconds per training link, {peak()}", flush=True)
     start = time.perf_counter()
     trainer.task.evaluate(trainer.model, trainer.schedule.batch_size)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(f"evaluation {time.perf_counter() - start:.1f} s, peak memory of the process {peak / 1e9:.2f} GB")
+    print(f"evaluation {time.perf_counter() - start:.1f} s, {peak()}")
+
+
+def peak() -> str:
+    size = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return f"peak memory of the process {size / 1e9:.2f} GB"
 
 
 if __name__ == "__main__":

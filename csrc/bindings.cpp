@@ -2,14 +2,11 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
-
 #include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "common/huge_pages.h"
 #include "common/kernel.h"
 
 namespace dyood {
@@ -59,15 +56,6 @@ void run(const Kernel& kernel, bool float64, const std::vector<int64_t>& fields,
     throw std::logic_error(std::string(kernel.name) + " got the wrong number of fields; rebuild dyood");
   Context context{reinterpret_cast<ParallelFor>(parallel_for), threads, device, reinterpret_cast<void*>(stream)};
   (float64 ? kernel.float64 : kernel.float32)(fields.data(), context);
-}
-
-// Faulting a fresh output in, 4 KiB at a time, can take longer than the kernel that fills it.
-void prefer_huge_pages([[maybe_unused]] uintptr_t address, [[maybe_unused]] size_t bytes) {
-#ifdef __linux__
-  constexpr uintptr_t kHugePage = 2 << 20;
-  uintptr_t begin = (address + kHugePage - 1) / kHugePage * kHugePage, end = (address + bytes) / kHugePage * kHugePage;
-  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
-#endif
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <new>
 
+#include "common/huge_pages.h"
 #include "common/scalar.h"
 
 namespace dyood::DYOOD_BACKEND {
@@ -38,13 +39,14 @@ template <class Item> class Scratch {
       : stride_(ceil_div(length * sizeof(Item), kAlignment) * kAlignment),
         data_(static_cast<char*>(std::aligned_alloc(kAlignment, slots * stride_ + kAlignment))) {
     if (!data_) throw std::bad_alloc();
+    if (slots * stride_ >= kHuge) prefer_huge_pages(reinterpret_cast<uintptr_t>(data_), slots * stride_);
   }
   Scratch(const Scratch&) = delete;
   ~Scratch() { std::free(data_); }
   Item* operator[](int64_t slot) const { return reinterpret_cast<Item*>(data_ + slot * stride_); }
 
  private:
-  static constexpr int64_t kAlignment = 64;
+  static constexpr int64_t kAlignment = 64, kHuge = 16 << 20;
   int64_t stride_;
   char* data_;
 };

@@ -47,18 +47,26 @@ template <class T> struct Walker {
     return {larger(a.ptr[node], low - most), low};
   }
 
+  void prefetch_links(int64_t node) const {
+    for (int64_t link = larger(a.ptr[node], a.ptr[node + 1] - 32); link < a.ptr[node + 1]; link += 4)
+      __builtin_prefetch(a.links + link);
+  }
+
   T degree(Range links) const { return links.end > links.begin ? T(a.links[links.end - 1].degree) : T(1); }
   T fade(const PastLink& link) const { return a.fading[smaller<int64_t>(time - link.time, a.ages - 1)]; }
 
   void spread_from(int64_t source) {
     Range own = latest_links(source, a.most_links);
     int64_t steps_each = a.most_steps / larger<int64_t>(1, own.end - own.begin);
+    for (int64_t i = own.begin; i < own.end; ++i) __builtin_prefetch(a.ptr + a.links[i].partner);
+    for (int64_t i = own.begin; i < own.end; ++i) prefetch_links(a.links[i].partner);
     for (int64_t i = own.begin; i < own.end; ++i) {
       const PastLink& first = a.links[i];
       if (first.until <= time) continue;
       Range onward = latest_links(first.partner, larger<int64_t>(1, steps_each));
       T share = 1 / degree(onward), recent = share * fade(first);
       reached[0][first.partner] = {{1, share, recent}, visit};
+      for (int64_t j = onward.begin; j < onward.end; ++j) __builtin_prefetch(reached[1] + a.links[j].partner);
       for (int64_t j = onward.begin; j < onward.end; ++j) {
         const PastLink& second = a.links[j];
         Reached<T>& end = reached[1][second.partner];
@@ -93,7 +101,7 @@ template <class T> void pair_walks(const PairWalksArgs<T>& args, const Context& 
   constexpr int64_t kGrain = 4096;
   int64_t workers = smaller<int64_t>(context.threads, ceil_div(args.pairs, kGrain));
   Scratch<Reached<T>> scratch(workers, 2 * args.nodes);
-  for (int64_t worker = 0; worker < workers; ++worker) clear(scratch[worker], 2 * args.nodes);
+  for (int64_t worker = 0; worker < workers; ++worker) parallel_clear(context, scratch[worker], 2 * args.nodes);
   int64_t parts = ceil_div(args.pairs, kGrain);
   parallel_tasks(context, parts, [&](int64_t task, int worker) {
     const PairWalksArgs<T> a = args;
@@ -103,8 +111,8 @@ template <class T> void pair_walks(const PairWalksArgs<T>& args, const Context& 
       // Each step to a target's links misses the cache, so each is fetched some pairs before the next needs it.
       auto target_after = [&](int64_t steps) { return a.target[a.order[smaller(i + steps, range.end - 1)]]; };
       __builtin_prefetch(a.ptr + target_after(16));
-      const int64_t* soon = a.ptr + target_after(8);
-      for (int64_t link = larger(soon[0], soon[1] - 32); link < soon[1]; link += 4) __builtin_prefetch(a.links + link);
+      walker.prefetch_links(target_after(8));
+      walker.prefetch_links(a.source[a.order[smaller(i + 2, range.end - 1)]]);
       int64_t p = a.order[i];
       if (a.source[p] != source || a.time[p] != walker.time) {
         source = a.source[p], walker.time = a.time[p], walker.visit = int32_t(i + 1);

@@ -9,6 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from dyood.sorting import sort_with_order
+
 if TYPE_CHECKING:
     from dyood.data.graph import DynamicGraph
 
@@ -102,7 +104,7 @@ class ActivityFeatures:
         nodes, times = node.cpu().long().numpy(), time.cpu().long().numpy()
         x = np.empty((len(nodes), len(self.names)), np.float32)
         # Sorted queries walk the rows in order, and a block's temporaries stay in cache.
-        order = np.argsort(nodes)
+        _, order = sort_with_order(nodes)
         for start in range(0, len(order), _QUERY_BLOCK):
             block = order[start : start + _QUERY_BLOCK]
             x[block] = self._describe(nodes[block], times[block])

@@ -14,7 +14,6 @@ from dyood.data.graph import DynamicGraph
 from dyood.ops import native
 from dyood.sorting import Integers, sort_with_order
 
-
 _HALF_LIFE = 2  # in snapshots
 _FADING = 0.5 ** (torch.arange(16 * _HALF_LIFE, dtype=torch.float32) / _HALF_LIFE)
 _FOREVER = np.iinfo(np.int32).max
@@ -79,7 +78,9 @@ class PairHistory:
         """``[n]`` facts of each pair's own links; in a directed graph, of those from its source to its target."""
         ends, now = self._checked(pairs, time)
         origin = self._pair_keys(*ends)
-        last = np.searchsorted(self._keys, origin + now, side="right") - 1
+        wanted, order = sort_with_order(origin + now)  # searches in order share their cache misses
+        last = np.empty_like(order)
+        last[order] = np.searchsorted(self._keys, wanted, side="right") - 1
         when = self._keys[last] - origin
         linked = when >= 0
         recency = (linked / (1 + now - when)).astype(np.float32)
