@@ -1,7 +1,12 @@
+import os
+
 import pytest
 import torch
 
 from dyood.ops import native
+
+# torch.compile's caches would outlive a change to an operator's fake kernel.
+os.environ.update(TORCHINDUCTOR_FX_GRAPH_CACHE="0", TORCHINDUCTOR_AUTOGRAD_CACHE="0")
 
 CUDA = ["cuda"] if torch.cuda.is_available() else []
 
