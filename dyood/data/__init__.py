@@ -5,10 +5,11 @@ from dyood.data.features import NodeFeatures
 from dyood.data.graph import DynamicGraph, NodeLabels, States
 from dyood.data.output import write_table
 from dyood.data.pyg import from_data_list, from_temporal_data, to_data_list, to_temporal_data
-from dyood.data.queries import Queries, read_queries, update_graph
+from dyood.data.queries import Queries, read_queries
 from dyood.data.schema import Schema
 from dyood.data.storage import load_graph, save_graph
 from dyood.data.tables import load_tables
+from dyood.data.updates import update_graph
 
 __all__ = [
     "Dataset",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -38,15 +37,6 @@ class Queries:
     columns: dict[str, np.ndarray]
 
 
-def update_graph(
-    graph: DynamicGraph, schema: Schema, *, edges: TableLike | None = None, nodes: TableLike | None = None
-) -> DynamicGraph:
-    """Replace a run's links, its node table or both. Times keep the run's origin and step; ids may be new."""
-    if edges is not None:
-        graph = _with_links(graph, schema, edges)
-    return graph if nodes is None else _with_nodes(graph, schema, nodes)
-
-
 def read_queries(table: TableLike, schema: Schema, graph: DynamicGraph, *, pairs: bool) -> Queries:
     """Read pairs or single nodes, each optionally with a time, from a file, frame, dict of lists or list of ids.
 
@@ -76,7 +66,7 @@ def read_queries(table: TableLike, schema: Schema, graph: DynamicGraph, *, pairs
         columns = rows.cells()
     numbering = known.extended(ends)
     nodes = torch.from_numpy(np.stack([numbering.numbers(end) for end in ends]))
-    return Queries(_renumbered(graph, numbering), nodes, time, columns)
+    return Queries(renumbered(graph, numbering), nodes, time, columns)
 
 
 def _own_columns(table: Table, schema: Schema) -> list[int | None]:
@@ -127,27 +117,17 @@ def _snapshots(table: Table, column: int, schema: Schema) -> np.ndarray:
     return snapshots
 
 
-def _with_links(graph: DynamicGraph, schema: Schema, edges: TableLike) -> DynamicGraph:
-    known = Numbering.of(graph)
+def read_later_links(edges: TableLike, schema: Schema, graph: DynamicGraph) -> tuple[tuple[Ids, Ids], np.ndarray]:
+    """The two ends and the exact time of each row of a table that is laid out as the run's own."""
     with open_table(edges, "the edge table", expected_links(schema.source, schema.target, schema.time)) as table:
         if table.size == 0:
             raise table.columns.error("it has no rows")
-        source, target, when = _own_columns(table, schema)
-        source, target, when = find_link_columns(table, source, target, when)
-        ends, snapshots = read_ends(table, source, target, graph.bipartite), _snapshots(table, when, schema)
-    if early := int((snapshots < 0).sum()):
-        warnings.warn(f"{early:,} links are older than the run's first snapshot, and count as part of it", stacklevel=3)
-    numbering, snapshots = known.extended(ends), snapshots.clip(min=0)
-    edge_index = np.stack([numbering.numbers(end) for end in ends])
-    count = int(snapshots[edge_index[0] != edge_index[1]].max(initial=0)) + 1
-    # Labels are dated too, and their snapshots may hold no links.
-    count = count if graph.labels is None else max(count, graph.num_snapshots)
-    return _renumbered(graph, numbering).replace(
-        edge_index=torch.from_numpy(edge_index), edge_time=torch.from_numpy(snapshots), num_snapshots=count
-    )
+        source, target, when = find_link_columns(table, *_own_columns(table, schema))
+        _snapshots(table, when, schema)
+        return read_ends(table, source, target, graph.bipartite), read_later_times(table, when, schema.timeline)
 
 
-def _with_nodes(graph: DynamicGraph, schema: Schema, nodes: TableLike) -> DynamicGraph:
+def with_later_nodes(graph: DynamicGraph, schema: Schema, nodes: TableLike) -> DynamicGraph:
     known = Numbering.of(graph)
     with open_table(nodes, "the node table", expected_nodes(schema, known, schema.time, *schema.features)) as table:
         first = find_id_column(table)
@@ -161,10 +141,10 @@ def _with_nodes(graph: DynamicGraph, schema: Schema, nodes: TableLike) -> Dynami
         if graph.labels is not None or schema.label is not None:
             count = max(count, int(rows.snapshots(schema.timeline).max(initial=0)) + 1)
     features = features and replace(features, names=schema.features)
-    return _renumbered(graph, numbering).replace(features=features, num_snapshots=count)
+    return renumbered(graph, numbering).replace(features=features, num_snapshots=count)
 
 
-def _renumbered(graph: DynamicGraph, numbering: Numbering) -> DynamicGraph:
+def renumbered(graph: DynamicGraph, numbering: Numbering) -> DynamicGraph:
     """The graph with the new ids of ``numbering``. New sources push a bipartite graph's targets up."""
     node_ids = numbering.node_ids
     if len(node_ids) == graph.num_nodes:

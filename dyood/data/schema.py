@@ -18,6 +18,7 @@ class Schema:
         source, target, time: columns of the edge table. Without a header they are ``column0``, ``column1``, ...
         node_id, label: columns of the node table.
         features: the node table's feature columns, in the order of the graph's.
+        latest: the time of the newest link, which shows how much of the last snapshot has passed.
 
     Example:
         >>> Schema.from_dict(Schema(source="user").to_dict()).source
@@ -33,6 +34,7 @@ class Schema:
     label: str | None = None
     bipartite: bool = False
     directed: bool = False
+    latest: float | None = None
 
     @classmethod
     def default(cls, graph: DynamicGraph) -> Schema:

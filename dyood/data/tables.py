@@ -122,7 +122,7 @@ def load_tables(
         parts,
         task,
         shifted,
-        replace(schema, timeline=timeline),
+        replace(schema, timeline=timeline, latest=float(links.times.values[links.proper].max())),
         notes=tuple(notes),
         environment_names=group_names,
     )

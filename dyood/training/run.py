@@ -12,9 +12,10 @@ import torch
 
 from dyood.checks import check_count
 from dyood.data.graph import DynamicGraph
-from dyood.data.queries import Queries, read_queries, update_graph
+from dyood.data.queries import Queries, read_queries
 from dyood.data.schema import Schema
 from dyood.data.storage import load_graph
+from dyood.data.updates import update_graph
 from dyood.errors import InputError
 from dyood.methods.method import Settings
 from dyood.methods.model import Model
