@@ -1,1 +1,22 @@
-#include "backend.cpp"
+// The GPU kernels. nvcc compiles this file, and so does the host's compiler, for the emulator that the tests use.
+#include "attention/gpu.cuh"
+#include "feed_forward/gpu.cuh"
+#include "laplacian/gpu.cuh"
+#include "link_intervention/gpu.cuh"
+#include "node_intervention/gpu.cuh"
+
+namespace dyood::DYOOD_BACKEND {
+
+template <class T> void export_attention(Export add) {
+  add(DYOOD_KERNEL(attention_forward, T)), add(DYOOD_KERNEL(attention_backward, T));
+}
+
+void export_kernels(Export add) {
+  export_attention<float>(add), export_attention<nv_bfloat16>(add), export_attention<half>(add);
+  add(DYOOD_KERNEL(feed_forward_forward, float)), add(DYOOD_KERNEL(feed_forward_backward, float));
+  add(DYOOD_KERNEL(laplacian_forward, float)), add(DYOOD_KERNEL(laplacian_backward, float));
+  add(DYOOD_KERNEL(link_intervention_forward, float)), add(DYOOD_KERNEL(link_intervention_backward, float));
+  add(DYOOD_KERNEL(node_intervention_forward, float)), add(DYOOD_KERNEL(node_intervention_backward, float));
+}
+
+}  // namespace dyood::DYOOD_BACKEND

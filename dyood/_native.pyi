@@ -1,8 +1,16 @@
+from collections.abc import Mapping
+
+import torch
+
 class Kernel:
-    def __call__(
-        self, float64: bool, fields: list[int], parallel_for: int, threads: int, device: int, stream: int, /
+    @property
+    def fields(self) -> dict[str, torch.dtype | None]: ...
+    def run(
+        self, fields: Mapping[str, torch.Tensor | int | None], threads: int, device: int, stream: int, /
     ) -> None: ...
 
-backends: dict[str, dict[str, Kernel]]
+backends: dict[str, dict[tuple[str, torch.dtype], Kernel]]
+cuda_note: str
 
+def use_thread_pool(parallel_for: int, /) -> None: ...
 def prefer_huge_pages(address: int, size: int, /) -> None: ...

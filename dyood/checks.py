@@ -14,10 +14,14 @@ def check_shape(name: str, tensor: Tensor, *expected: int | str) -> None:
     """Require a tensor of this shape. A string stands for any size."""
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
-    if tensor.dim() != len(expected) or any(
-        not isinstance(want, str) and want != size for want, size in zip(expected, tensor.shape, strict=True)
-    ):
-        raise InputError(f"{name} must have shape [{', '.join(map(str, expected))}], got {list(tensor.shape)}")
+    shape = tensor.shape
+    if len(shape) == len(expected):
+        for want, size in zip(expected, shape):  # noqa: B905 (strict doubles the cost of this check)
+            if not isinstance(want, str) and want != size:
+                break
+        else:
+            return
+    raise InputError(f"{name} must have shape [{', '.join(map(str, expected))}], got {list(shape)}")
 
 
 def check_integer(name: str, tensor: Tensor) -> None:
@@ -26,10 +30,11 @@ def check_integer(name: str, tensor: Tensor) -> None:
 
 
 def check_index(name: str, index: Tensor, size: int) -> None:
-    """Require integers in [0, size). This reads from the device."""
+    """Require integers in [0, size). This reads once from the device."""
     check_integer(name, index)
     if index.numel():
-        low, high = (int(bound) for bound in torch.aminmax(index))
+        bounds = torch.aminmax(index)
+        low, high = map(int, bounds) if index.is_cpu else torch.stack(bounds).tolist()
         if low < 0 or high >= size:
             raise InputError(f"{name} must lie in [0, {size}), got {low if low < 0 else high}")
 

@@ -9,6 +9,7 @@ from dyood.ops import native
 os.environ.update(TORCHINDUCTOR_FX_GRAPH_CACHE="0", TORCHINDUCTOR_AUTOGRAD_CACHE="0")
 
 CUDA = ["cuda"] if torch.cuda.is_available() else []
+GPUS = [native.EMULATED_GPU] * (native.EMULATED_GPU in native.CPU_BACKENDS) + CUDA
 
 
 @pytest.fixture(autouse=True)
@@ -16,14 +17,29 @@ def seeded():
     torch.manual_seed(0)
 
 
+def running(backend):
+    if backend == "cuda":
+        yield torch.device("cuda", 0)
+    else:
+        with native.cpu_backend(backend):
+            yield torch.device("cpu")
+
+
 @pytest.fixture(params=[*native.CPU_BACKENDS, *CUDA])
 def kernel_device(request):
     """A device, once for each set of kernels: every instruction set, the GPU kernels on the host, and a real GPU."""
-    if request.param == "cuda":
-        yield torch.device("cuda", 0)
-    else:
-        with native.cpu_backend(request.param):
-            yield torch.device("cpu")
+    yield from running(request.param)
+
+
+@pytest.fixture(params=[native.CPU_BACKENDS[0], *GPUS[-1:]])
+def device_kind(request):
+    """The CPU, and a GPU or its emulator."""
+    yield from running(request.param)
+
+
+@pytest.fixture(params=GPUS)
+def gpu(request):
+    yield from running(request.param)
 
 
 @pytest.fixture(params=["cpu", *CUDA])

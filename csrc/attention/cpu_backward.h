@@ -14,25 +14,26 @@ template <class T, class S> class AttentionBackward {
   struct Staged {
     const V *keys, *values;
     V *grad_keys, *grad_values;
+    V *biases, *grad_biases;  // or null
   };
 
  public:
   AttentionBackward(const AttentionArgs<T>& args, const Layout<T>& layout, const Context& context)
       : a_(args.tensors),
         index_(args.index),
-        tile_(args.tile),
-        tiles_(args.tiles),
+        tile_(index_.tile.data),
+        tiles_(index_.tile.size - 1),
         layout_(layout),
         context_(context),
         groups_(most_groups(tile_, tiles_)),
         scale_(T(1 / sqrt(double(a_.head_size)))),
         sharpness_(T(kLog2E / sqrt(double(a_.head_size)))),
-        scratch_(context.threads, groups_ * 16 * layout.vectors + 16 * layout.chunk_vectors) {}
+        scratch_(context.threads, groups_ * (16 * layout.vectors + 2 * layout.chunks) + 16 * layout.chunk_vectors) {}
 
   void run() const {
-    layout_.clear_idle_rows(context_, index_, a_.grad_q);
-    parallel_clear(context_, a_.grad_k, index_.keys * layout_.width);
-    parallel_clear(context_, a_.grad_v, index_.keys * layout_.width);
+    layout_.clear_idle_rows(context_, a_.idle_row, a_.grad_q);
+    parallel_clear(context_, a_.grad_k, a_.keys * layout_.width);
+    parallel_clear(context_, a_.grad_v, a_.keys * layout_.width);
     int64_t stride = 2 * layout_.vectors;
     int64_t wave_edges = smaller<int64_t>(context_.threads * 4096, tile_[tiles_].first_edge);
     Scratch<V> edge_grads(1, (wave_edges + 4 * groups_) * stride);
@@ -64,8 +65,13 @@ template <class T, class S> class AttentionBackward {
     layout_.stage(a_.k, index_.key_row + tile->first_edge, groups, keys);
     layout_.stage(a_.v, index_.key_row + tile->first_edge, groups, values);
     clear(grad_keys, 2 * size);
+    V *biases = grad_values + size, *grad_biases = biases + groups * layout_.chunks;
+    if (a_.bias) {
+      layout_.stage_bias(a_.bias, a_.bias_row + tile->first_edge, groups, biases);
+      clear(grad_biases, groups * layout_.chunks);
+    }
     for (int64_t query = tile->first_continuing; query < tile[1].first_query; ++query) {
-      int64_t ahead = index_.query_row[smaller(query + kPrefetchQueries, index_.queries - 1)] * layout_.width;
+      int64_t ahead = index_.query_row[smaller(query + kPrefetchQueries, index_.query_row.size - 1)] * layout_.width;
       for (const T* matrix :
            {a_.q, (const T*)a_.z_inv, (const T*)a_.z_var, a_.grad_inv, a_.grad_var, (const T*)a_.grad_q})
         prefetch(matrix + ahead, layout_.width);
@@ -74,12 +80,16 @@ template <class T, class S> class AttentionBackward {
       Window<V> window(index_.edge_span[query], tile);
       for (int64_t chunk = 0; chunk < layout_.chunks; ++chunk) {
         int64_t at = chunk * groups * 4 * layout_.chunk_vectors;
-        attend(query, chunk, window, {keys + at, values + at, grad_keys + at, grad_values + at}, grad_values + size,
-               grad_q);
+        Staged staged{keys + at, values + at, grad_keys + at, grad_values + at};
+        if (a_.bias) staged.biases = biases + chunk * groups, staged.grad_biases = grad_biases + chunk * groups;
+        attend(query, chunk, window, staged, grad_biases + groups * layout_.chunks, grad_q);
       }
     }
     layout_.unstage(grad_keys, groups, edge_grads, 2 * layout_.vectors);
     layout_.unstage(grad_values, groups, edge_grads + layout_.vectors, 2 * layout_.vectors);
+    if (a_.grad_bias)
+      layout_.unstage_bias(grad_biases, index_.key_row + tile->first_edge, a_.bias_row + tile->first_edge, groups,
+                           a_.grad_bias);
   }
 
   DYOOD_INLINE void attend(int64_t query, int64_t chunk, Window<V> window, Staged staged, V* spill, T* grad_q) const {
@@ -104,11 +114,13 @@ template <class T, class S> class AttentionBackward {
       const V *keys = staged.keys + group * count, *values = staged.values + group * count;
       auto covered = window.covers(group);
       V score = dot_group(q, keys, count);
+      if (staged.biases) score += staged.biases[group];
       V weight_inv = covered ? pow2((score - top_inv) * sharpness_) * share_inv : V{};
       V weight_var = covered ? pow2((score + top_var) * -sharpness_) * share_var : V{};
       V grad_score = weight_inv * (dot_group(grad_inv, values, count) - mean_inv) -
                      weight_var * (dot_group(grad_var, values, count) - mean_var);
       grad_score = covered ? grad_score * scale_ : V{};
+      if (staged.biases) staged.grad_biases[group] += grad_score;
       for (int64_t i = 0; i < count; ++i) {
         sum[i] += grad_score * (covered ? keys[i] : V{});
         staged.grad_keys[group * count + i] += grad_score * q[i];

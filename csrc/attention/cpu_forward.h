@@ -18,17 +18,17 @@ template <class T, class S> class AttentionForward {
   AttentionForward(const AttentionArgs<T>& args, const Layout<T>& layout, const Context& context)
       : a_(args.tensors),
         index_(args.index),
-        tile_(args.tile),
-        tiles_(args.tiles),
+        tile_(index_.tile.data),
+        tiles_(index_.tile.size - 1),
         layout_(layout),
         context_(context),
         groups_(most_groups(tile_, tiles_)),
         sharpness_(T(kLog2E / sqrt(double(a_.head_size)))),
-        scratch_(context.threads, groups_ * (8 * layout.vectors + 1) + 12 * layout.chunk_vectors) {}
+        scratch_(context.threads, groups_ * (8 * layout.vectors + layout.chunks + 1) + 12 * layout.chunk_vectors) {}
 
   void run() const {
-    layout_.clear_idle_rows(context_, index_, a_.z_inv);
-    layout_.clear_idle_rows(context_, index_, a_.z_var);
+    layout_.clear_idle_rows(context_, a_.idle_row, a_.z_inv);
+    layout_.clear_idle_rows(context_, a_.idle_row, a_.z_var);
     for (Range wave{0, 0}; wave.end < tiles_;) {
       wave = wave_from(tile_, tiles_, wave.end, 1 << 18);
       int64_t first_slot = tile_[wave.begin].first_slot, slots = tile_[wave.end].first_slot - first_slot;
@@ -51,30 +51,33 @@ template <class T, class S> class AttentionForward {
 
   template <class SlotOutputs> void run_tile(const Tile* tile, V* scratch, const SlotOutputs& slot_outputs) const {
     int64_t groups = (tile[1].first_edge - tile->first_edge) / 4, chunk_size = groups * 4 * layout_.chunk_vectors;
-    V *keys = scratch, *values = keys + groups * 4 * layout_.vectors, *scores = values + groups * 4 * layout_.vectors;
+    V *keys = scratch, *values = keys + groups * 4 * layout_.vectors, *biases = values + groups * 4 * layout_.vectors;
+    V* scores = biases + groups * layout_.chunks;
     layout_.stage(a_.k, index_.key_row + tile->first_edge, groups, keys);
     layout_.stage(a_.v, index_.key_row + tile->first_edge, groups, values);
+    if (a_.bias) layout_.stage_bias(a_.bias, a_.bias_row + tile->first_edge, groups, biases);
     for (int64_t query = tile->first_continuing; query < tile[1].first_query; ++query) {
-      int64_t ahead = index_.query_row[smaller(query + kPrefetchQueries, index_.queries - 1)] * layout_.width;
+      int64_t ahead = index_.query_row[smaller(query + kPrefetchQueries, index_.query_row.size - 1)] * layout_.width;
       for (const T* matrix : {a_.q, (const T*)a_.z_inv, (const T*)a_.z_var}) prefetch(matrix + ahead, layout_.width);
       Outputs out =
           query < tile->first_query ? slot_outputs(tile->first_slot + query - tile->first_continuing) : outputs(query);
       Window<V> window(index_.edge_span[query], tile);
       for (int64_t chunk = 0; chunk < layout_.chunks; ++chunk)
-        attend(index_.query_row[query], chunk, window, keys + chunk * chunk_size, values + chunk * chunk_size, scores,
-               scores + groups, out);
+        attend(index_.query_row[query], chunk, window, keys + chunk * chunk_size, values + chunk * chunk_size,
+               a_.bias ? biases + chunk * groups : nullptr, scores, scores + groups, out);
     }
   }
 
-  DYOOD_INLINE void attend(int64_t row, int64_t chunk, Window<V> window, const V* keys, const V* values, V* scores,
-                           V* spill, Outputs out) const {
+  DYOOD_INLINE void attend(int64_t row, int64_t chunk, Window<V> window, const V* keys, const V* values,
+                           const V* biases, V* scores, V* spill, Outputs out) const {
     const int64_t vectors = S::chunk_vectors ? S::chunk_vectors : layout_.chunk_vectors, count = 4 * vectors;
     ChunkQuads<V, S> q(spill, count), sum_inv(spill, count), sum_var(spill, count);
     for (int64_t j = 0; j < vectors; ++j) quad_broadcasts(layout_.read(a_.q, row, chunk * vectors + j), &q[4 * j]);
 
     V top_inv = splat(T(-INFINITY)), top_var = top_inv;
     for (int32_t group = window.first_group(); group < window.last_group(); ++group) {
-      V score = scores[group] = dot_group(q, keys + group * count, count);
+      V score = dot_group(q, keys + group * count, count);
+      scores[group] = score = biases ? score + biases[group] : score;
       auto covered = window.covers(group);
       top_inv = covered ? larger(top_inv, score) : top_inv;
       top_var = covered ? larger(top_var, -score) : top_var;

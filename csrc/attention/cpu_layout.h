@@ -14,15 +14,30 @@ namespace dyood::DYOOD_BACKEND {
 // A run of edges, with the queries whose span starts in it and, before those, the ones that continue into it. A hub is
 // cut into several tiles. A continuing query's part goes to a slot and is merged afterwards, in the order of the tiles.
 struct Tile {
-  int32_t first_edge, first_continuing, first_query, first_slot;
+  using Word = int32_t;
+  Word first_edge, first_continuing, first_query, first_slot;
+};
+
+struct alignas(8) Span {
+  using Word = int32_t;
+  Word begin, end;
 };
 
 // Each node's edges start at a multiple of four; the padding has key_row -1. A last tile closes the ranges.
+struct AttentionIndex {
+  Array<int32_t> query_row;
+  const Span* edge_span;   // per query
+  const int32_t* key_row;  // per edge
+  Array<Tile> tile;
+
+  void describe(Fields& fields) const { DYOOD_FIELDS(query_row, edge_span, key_row, tile); }
+};
+
 template <class T> struct AttentionArgs {
   AttentionTensors<T> tensors;
   AttentionIndex index;
-  const Tile* tile;
-  int64_t tiles;
+
+  void describe(Fields& fields) const { tensors.describe(fields), index.describe(fields); }
 };
 
 template <class T> class Layout {
@@ -35,7 +50,8 @@ template <class T> class Layout {
   }
 
   Layout(int64_t heads, int64_t head_size)
-      : width(heads * head_size),
+      : heads(heads),
+        width(heads * head_size),
         padded(padded_size(head_size)),
         chunk_vectors(larger<int64_t>(1, padded / W)),
         chunks(ceil_div(heads * padded, chunk_vectors * W)),
@@ -85,21 +101,47 @@ template <class T> class Layout {
         }
   }
 
-  void clear_idle_rows(const Context& context, const AttentionIndex& index, T* matrix) const {
-    parallel_ranges(context, index.idle, 8192, [&](Range range) {
+  // Stages a tile's biases as [chunk][group], in the lanes of the scores and in their unit, which is q.k's.
+  void stage_bias(const T* bias, const int32_t* bias_row, int64_t groups, V* staged) const {
+    T unit = T(sqrt(double(width / heads)));
+    for (int64_t chunk = 0; chunk < chunks; ++chunk) {
+      int64_t head[W / 4];
+      for (int quad = 0; quad < W / 4; ++quad) head[quad] = smaller(head_of(chunk, quad), heads - 1);
+      for (int64_t group = 0; group < groups; ++group) {
+        V lanes;
+        for (int lane = 0; lane < W; ++lane)
+          lanes[lane] = bias[bias_row[4 * group + lane % 4] * heads + head[lane / 4]];
+        staged[chunk * groups + group] = lanes * unit;
+      }
+    }
+  }
+
+  void unstage_bias(const V* staged, const int32_t* key_row, const int32_t* bias_row, int64_t groups, T* out) const {
+    T unit = T(sqrt(double(width / heads)));
+    for (int64_t chunk = 0; chunk < chunks; ++chunk)
+      for (int quad = 0; quad < W / 4 && head_of(chunk, quad) < heads; quad += padded / 4)
+        for (int64_t edge = 0, head = head_of(chunk, quad); edge < 4 * groups; ++edge)
+          if (key_row[edge] >= 0)
+            out[bias_row[edge] * heads + head] = staged[chunk * groups + edge / 4][4 * quad + edge % 4] * unit;
+  }
+
+  void clear_idle_rows(const Context& context, Array<int32_t> idle_row, T* matrix) const {
+    parallel_ranges(context, idle_row.size, 8192, [&](Range range) {
       for (int64_t i = range.begin; i < range.end; ++i)
         for (int64_t column = 0; column < width; column += W)
-          store_first(matrix + index.idle_row[i] * width + column, V{}, width - column);
+          store_first(matrix + idle_row[i] * width + column, V{}, width - column);
     });
   }
 
-  const int64_t width, padded, chunk_vectors, chunks, vectors;
+  const int64_t heads, width, padded, chunk_vectors, chunks, vectors;
 
  private:
   struct Part {
     int32_t offset;
     unsigned lanes;
   };
+
+  int64_t head_of(int64_t chunk, int quad) const { return (chunk * chunk_vectors * W + 4 * quad) / padded; }
 
   // Where every `step`-th vector finds its values, when each head has `size` of them in memory.
   void describe(Part* parts, int64_t step, int64_t count, int64_t heads, int64_t size) const {

@@ -1,8 +1,8 @@
-// What every backend exports: a table of named kernels over plain structs of pointers and sizes.
+// What every backend exports: named kernels over plain structs, with the name and type of each field.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
-#include <cstring>
 
 namespace dyood {
 
@@ -17,33 +17,22 @@ struct Context {
   void* stream;
 };
 
-// Python passes one 64-bit word for each field of the kernel's argument struct, in order.
-struct Kernel {
-  using Entry = void (*)(const int64_t* fields, const Context&);
-  const char* name;
-  int field_count;
-  Entry float32, float64;
+// A field holds a whole number if it has no dtype, and else a tensor's address, which an Array follows by its length.
+struct Field {
+  const char* name;  // runs up to a comma
+  const char* dtype;
+  bool written;
+  size_t offset, array_item_bytes;
 };
 
+struct Kernel {
+  static constexpr int kMostFields = 40;
+  const char *name, *dtype;
+  void (*run)(const void* args, const Context&);
+  int field_count;
+  Field fields[kMostFields];
+};
+
+using Export = void (*)(const Kernel&);
+
 }  // namespace dyood
-
-// Each backend compiles the headers into a namespace of its own, so that the linker cannot swap an inline function
-// for a copy built with another instruction set.
-#ifdef DYOOD_BACKEND
-namespace dyood::DYOOD_BACKEND {
-
-template <class Args, void (*Run)(const Args&, const Context&)>
-void unpack_and_run(const int64_t* fields, const Context& context) {
-  Args args;
-  std::memcpy(static_cast<void*>(&args), fields, sizeof args);
-  Run(args, context);
-}
-
-}  // namespace dyood::DYOOD_BACKEND
-
-#define DYOOD_KERNEL(name, Args)                                                            \
-  Kernel {                                                                                  \
-    #name, sizeof(Args<float>) / sizeof(int64_t), unpack_and_run<Args<float>, name<float>>, \
-        unpack_and_run<Args<double>, name<double>>                                          \
-  }
-#endif

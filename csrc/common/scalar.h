@@ -3,13 +3,7 @@
 
 #include <math.h>
 
-#include "common/kernel.h"
-
-#ifdef __CUDACC__
-#define DYOOD_INLINE __host__ __device__ __forceinline__
-#else
-#define DYOOD_INLINE inline __attribute__((always_inline))
-#endif
+#include "common/fields.h"
 
 namespace dyood::DYOOD_BACKEND {
 

@@ -1,17 +1,11 @@
-// Runs a job over a grid of items, on a GPU or on the host.
+// Small stages that the CPU and the GPU share.
 //
 // A job is a functor with operator()(int64_t item, Team). A team is one thread, or a warp whose lanes share an item.
-// Lanes meet only in Team::reduce, so the host can play them one after another. That is how the tests run the CUDA
-// kernels' code without a GPU, and how CPU kernels reuse their small stages. There are no atomics.
+// Lanes meet only in Team::reduce, so the CPU can play them one after another.
 #pragma once
 
-#include "common/scalar.h"
-
-#ifdef __CUDACC__
-#include <cuda_runtime.h>
-
-#include <stdexcept>
-#include <string>
+#ifdef DYOOD_GPU
+#include "common/launch.cuh"
 #else
 #include "common/parallel.h"
 #endif
@@ -37,7 +31,7 @@ template <int Lanes> struct Team {
   // Merges the states that share(lane) returns, in a fixed tree. Only the leader's result is complete.
   template <class Share> DYOOD_INLINE auto reduce(const Share& share) const {
     using State = decltype(share(0));
-#ifdef __CUDA_ARCH__
+#if defined(__CUDA_ARCH__) || (defined(DYOOD_GPU) && !defined(__CUDACC__))
     State mine = share(lane);
 #pragma unroll
     for (int step = Lanes / 2; step > 0; step /= 2) {
@@ -69,67 +63,36 @@ template <int Lanes> struct Team {
   }
 };
 
-enum Teams { kThreads = 1, kWarps = 2, kBoth = 3 };
+#ifdef DYOOD_GPU
 
-// The first `warp_items` items get a warp each, and the rest a thread each.
-template <Teams Kinds, class Job> DYOOD_INLINE void run_thread(const Job& job, int64_t thread, int64_t warp_items) {
-  if (thread < warp_items * kWarp) {
-    if constexpr ((Kinds & kWarps) != 0) job(thread / kWarp, Team<kWarp>{int(thread % kWarp)});
-  } else {
-    if constexpr ((Kinds & kThreads) != 0) job(thread - warp_items * (kWarp - 1), Team<1>{0});
-  }
+constexpr int kJobThreads = 128;
+
+template <int Lanes, class Job>
+__global__ void __launch_bounds__(kJobThreads) job_kernel(const __grid_constant__ Job job, int64_t items) {
+  int64_t thread = int64_t(blockIdx.x) * kJobThreads + threadIdx.x;
+  if (thread / Lanes < items) job(thread / Lanes, Team<Lanes>{int(thread % Lanes)});
 }
 
-#ifdef __CUDACC__
-
-constexpr int kBlock = 128;
-
-inline void check_cuda(cudaError_t status) {
-  if (status == cudaSuccess) return;
-  std::string message = std::string("dyood's CUDA kernels failed: ") + cudaGetErrorString(status);
-  if (status == cudaErrorInsufficientDriver)
-    message += ". They were built with CUDA " + std::to_string(CUDART_VERSION / 1000) +
-               ": update the NVIDIA driver, or reinstall dyood with an older nvcc first on PATH";
-  if (status == cudaErrorNoKernelImageForDevice)
-    message += ". Reinstall dyood with this GPU's architecture in DYOOD_CUDA_ARCHITECTURES";
-  throw std::runtime_error(message);
-}
-
-template <Teams Kinds, class Job>
-__global__ void __launch_bounds__(kBlock)
-    job_kernel(const __grid_constant__ Job job, int64_t warp_items, int64_t threads) {
-  int64_t thread = int64_t(blockIdx.x) * kBlock + threadIdx.x;
-  if (thread < threads) run_thread<Kinds>(job, thread, warp_items);
-}
-
-template <Teams Kinds, class Job>
-void launch(const Context& context, int64_t warp_items, int64_t items, const Job& job) {
-  int64_t threads = items + warp_items * (kWarp - 1);
-  if (threads == 0) return;
-  check_cuda(cudaSetDevice(context.device));
-  job_kernel<Kinds><<<unsigned(ceil_div(threads, kBlock)), kBlock, 0, static_cast<cudaStream_t>(context.stream)>>>(
-      job, warp_items, threads);
-  check_cuda(cudaGetLastError());
+template <int Lanes, class Job> void launch_teams(const Context& context, int64_t items, const Job& job) {
+  launch(context, job_kernel<Lanes, Job>, {dim3(ceil_div(items * Lanes, kJobThreads)), kJobThreads}, job, items);
 }
 
 #else
 
-template <Teams Kinds, class Job>
-void launch(const Context& context, int64_t warp_items, int64_t items, const Job& job) {
+template <int Lanes, class Job> void launch_teams(const Context& context, int64_t items, const Job& job) {
   parallel_ranges(context, items, 4096, [&](Range range) {
-    for (int64_t item = range.begin; item < range.end; ++item)
-      run_thread<Kinds>(job, item + smaller(item, warp_items) * (kWarp - 1), warp_items);
+    for (int64_t item = range.begin; item < range.end; ++item) job(item, Team<Lanes>{0});
   });
 }
 
 #endif
 
 template <class Job> void launch_threads(const Context& context, int64_t items, const Job& job) {
-  launch<kThreads>(context, 0, items, job);
+  launch_teams<1>(context, items, job);
 }
 
 template <class Job> void launch_warps(const Context& context, int64_t items, const Job& job) {
-  launch<kWarps>(context, items, items, job);
+  launch_teams<kWarp>(context, items, job);
 }
 
 // out[item] = factor * the sum of partial[chunk, item] over the chunks.

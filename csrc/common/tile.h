@@ -84,6 +84,15 @@ template <class T> DYOOD_INLINE void add_outer_products(Tiled<T> a, Tiled<T> b, 
       [=](int64_t row, int64_t j, Vec<T> sum) { out[row][j] += sum; });
 }
 
+// out = the sum of the rows of a dense [rows, width] matrix.
+template <class T> void sum_rows(const T* matrix, int64_t rows, int64_t width, T* out) {
+  for (int64_t at = 0; at < width; at += kLanes<T>) {
+    Vec<T> sum{};
+    for (int64_t row = 0; row < rows; ++row) sum += load_first(matrix + row * width + at, width - at);
+    store_first(out + at, sum, width - at);
+  }
+}
+
 // Calls body(first row, rows) for the tiles of one of `chunks` parts of `rows` rows.
 template <class Body> DYOOD_INLINE void for_tiles(int64_t rows, int64_t chunks, int64_t chunk, const Body& body) {
   Range tiles = piece(ceil_div(rows, kTileRows), chunks, chunk);

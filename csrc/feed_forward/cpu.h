@@ -1,20 +1,11 @@
-// keep * u + gelu(normalise(u) W1 + b1) W2 + b2, with u = x * scale + residual. Nothing is saved but the inputs.
+// The feed-forward block on the CPU. The backward pass recomputes everything from x.
 #pragma once
 
 #include "common/simd_math.h"
 #include "common/tile.h"
+#include "feed_forward/args.h"
 
 namespace dyood::DYOOD_BACKEND {
-
-// The parameters are one flat array: W1 [width, hidden], b1, W2 [hidden, width], b2, keep [width], scale [width].
-template <class T> struct FeedForwardArgs {
-  const T *x, *residual, *parameters;  // residual may be null
-  int64_t rows, width, hidden, chunks;
-  T* out;
-  // The backward pass fills these in place of `out`.
-  const T* grad_out;
-  T *grad_x, *grad_residual, *grad_parameters;  // the last is [chunks, parameters]
-};
 
 template <class T> struct FeedForwardWeights {
   Tiled<T> w1, b1, w2, b2, keep, scale;
@@ -33,15 +24,14 @@ template <class T> struct FeedForwardWeights {
            kLanes<T>;
   }
 
-  // Calls visit(matrix, its offset in the flat array, its width, its rows), and returns the array's length.
-  template <class Visit> int64_t each(int64_t width, int64_t hidden, const Visit& visit) const {
+  // Calls visit(matrix, its offset in the flat array, its width, its rows).
+  template <class Visit> void each(int64_t width, int64_t hidden, const Visit& visit) const {
     int64_t offset = 0;
     auto next = [&](Tiled<T> matrix, int64_t columns, int64_t rows) {
       visit(matrix, offset, columns, rows), offset += columns * rows;
     };
     next(w1, hidden, width), next(b1, hidden, 1), next(w2, width, hidden);
     next(b2, width, 1), next(keep, width, 1), next(scale, width, 1);
-    return offset;
   }
 };
 
@@ -154,6 +144,7 @@ template <class T> void feed_forward_forward(const FeedForwardArgs<T>& a, const 
 
 template <class T> void feed_forward_backward(const FeedForwardArgs<T>& a, const Context& context) {
   using V = Vec<T>;
+  int64_t count = (2 * a.width + 1) * a.hidden + 3 * a.width;
   Scratch<V> transposes(1, FeedForwardWeights<T>::vectors(a.width, a.hidden));
   V* shared = transposes[0];
   Tiled<T> w1_transposed(shared, padded_width<T>(a.hidden), a.width),
@@ -199,11 +190,12 @@ template <class T> void feed_forward_backward(const FeedForwardArgs<T>& a, const
       grad_out.write(a.grad_x + first * a.width, a.width, rows);
       if (a.residual) grad_u.write(a.grad_residual + first * a.width, a.width, rows);
     });
-    T* partial = a.grad_parameters + chunk * grads.each(a.width, a.hidden, [](auto...) {});
+    T* partial = a.partial + chunk * count;
     grads.each(a.width, a.hidden, [&](Tiled<T> matrix, int64_t offset, int64_t width, int64_t rows) {
       matrix.write(partial + offset, width, rows);
     });
   });
+  sum_rows(a.partial, a.chunks, count, a.grad_parameters);
 }
 
 }  // namespace dyood::DYOOD_BACKEND

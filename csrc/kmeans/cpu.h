@@ -10,6 +10,10 @@ template <class T> struct KMeansArgs {
   int64_t rows, width, clusters, chunks;
   int64_t* cluster;
   T* sums;  // [chunks, clusters, width]
+
+  void describe(Fields& fields) const {
+    DYOOD_FIELDS(x, weight, centroids, rows, width, clusters, chunks, cluster, sums);
+  }
 };
 
 template <class T> void kmeans_step(const KMeansArgs<T>& args, const Context& context) {

@@ -2,14 +2,64 @@
 #pragma once
 
 #include "common/simd.h"
-#include "laplacian/shared.h"
+#include "common/team.h"
+#include "laplacian/args.h"
 
 namespace dyood::DYOOD_BACKEND {
+
+template <class T> struct RootedPairs : WeightedPairs<T> {
+  T* roots;  // [nodes, views]: degree^-1/2, written by the forward pass
+
+  // a_u a_v
+  DYOOD_INLINE T both_roots(int64_t k, int64_t p) const {
+    return roots[this->source[p] * this->views + k] * roots[this->target[p] * this->views + k];
+  }
+  void describe(Fields& fields) const { WeightedPairs<T>::describe(fields), DYOOD_FIELDS(roots); }
+};
+
+template <class T> struct LaplacianForwardArgs {
+  RootedPairs<T> in;
+  int64_t chunks;
+  double* partial;  // scratch, [chunks, views, rank]
+  T* values;
+
+  void describe(Fields& fields) const { in.describe(fields), DYOOD_FIELDS(chunks, partial, values); }
+};
+
+template <class T> struct LaplacianBackwardArgs {
+  RootedPairs<T> in;
+  const T* grad_values;
+  T* grad_degree;  // scratch, [nodes, views]
+  T* grad_weight;  // holds t until the last stage
+
+  void describe(Fields& fields) const { in.describe(fields), DYOOD_FIELDS(grad_values, grad_degree, grad_weight); }
+};
+
+DYOOD_INLINE double inverse_root_of(double degree) { return degree <= 0 ? 0 : 1 / sqrt(degree); }
+
+// What pair p adds to g_u / a_u^2 at both of its ends.
+template <class T> DYOOD_INLINE double degree_term(const LaplacianBackwardArgs<T>& args, int64_t k, int64_t p) {
+  return double(args.in.weight[k * args.in.pairs + p]) * args.grad_weight[k * args.in.pairs + p];
+}
+
+template <class T> DYOOD_INLINE void finish_degree(const LaplacianBackwardArgs<T>& args, int64_t item, double terms) {
+  double root = args.in.roots[item];
+  args.grad_degree[item] = T(terms * root * root);
+}
+
+template <class T> DYOOD_INLINE void finish_weights(const LaplacianBackwardArgs<T>& args, int64_t p) {
+  const RootedPairs<T>& in = args.in;
+  const T *u = args.grad_degree + in.source[p] * in.views, *v = args.grad_degree + in.target[p] * in.views;
+  for (int64_t k = 0; k < in.views; ++k) {
+    T& grad = args.grad_weight[k * in.pairs + p];
+    grad = u[k] + v[k] - 2 * grad;
+  }
+}
 
 // Adds term(view, pair) to both ends of every pair, then calls finish(node * views + view, sum). A view's pairs are
 // added in order by one thread, so no index is needed and the sums are the same on every run.
 template <class T, class Term, class Finish>
-void sum_at_nodes(const WeightedPairs<T>& in, const Context& context, const Term& term, const Finish& finish) {
+void sum_at_nodes(const RootedPairs<T>& in, const Context& context, const Term& term, const Finish& finish) {
   Scratch<double> sums(in.views, in.nodes);
   parallel_tasks(context, in.views, [&, term, in](int64_t k, int) {
     double* __restrict__ sum = sums[k];
@@ -28,7 +78,7 @@ void sum_at_nodes(const WeightedPairs<T>& in, const Context& context, const Term
 // One pair under up to four views.
 template <class T> struct PairInViews {
   static constexpr int W = kLanes<T>, kAhead = 12;
-  const WeightedPairs<T>& in;
+  const RootedPairs<T>& in;
   int64_t p, first_view;
 
   DYOOD_INLINE int64_t view(int i) const { return smaller(first_view + i, in.views - 1); }
@@ -38,8 +88,8 @@ template <class T> struct PairInViews {
     int64_t ahead = smaller(p + kAhead, in.pairs - 1), rank = in.rank, at = 0;
     const T *u = in.basis + in.source[p] * rank, *v = in.basis + in.target[p] * rank;
     const T *next_u = in.basis + in.source[ahead] * rank, *next_v = in.basis + in.target[ahead] * rank;
-    __builtin_prefetch(in.inverse_root + in.source[ahead] * in.views);
-    __builtin_prefetch(in.inverse_root + in.target[ahead] * in.views);
+    __builtin_prefetch(in.roots + in.source[ahead] * in.views);
+    __builtin_prefetch(in.roots + in.target[ahead] * in.views);
     for (; at + W <= rank; at += W) {
       __builtin_prefetch(next_u + at, 0, 2), __builtin_prefetch(next_v + at, 0, 2);
       use(at / W, load(u + at) * load(v + at));
@@ -53,11 +103,11 @@ template <class T> void laplacian_forward(const LaplacianForwardArgs<T>& args, c
   constexpr int W = kLanes<T>, kRun = 256;  // terms summed in T before they move to float64
   sum_at_nodes(
       args.in, context, [in = args.in](int64_t k, int64_t p) { return in.weight[k * in.pairs + p]; },
-      [&](int64_t item, double degree) { args.in.inverse_root[item] = T(inverse_root_of(degree)); });
+      [&](int64_t item, double degree) { args.in.roots[item] = T(inverse_root_of(degree)); });
   int64_t vectors = ceil_div(args.in.rank, W), items = args.in.views * args.in.rank;
   Scratch<V> scratch(context.threads, 4 * vectors);
   parallel_tasks(context, args.chunks, [&](int64_t chunk, int worker) {
-    const WeightedPairs<T> in = args.in;
+    const RootedPairs<T> in = args.in;
     V* __restrict__ sums = scratch[worker];  // [vector, view]
     double* partial = args.partial + chunk * items;
     clear(partial, items);
@@ -81,7 +131,7 @@ template <class T> void laplacian_forward(const LaplacianForwardArgs<T>& args, c
         PairInViews<T> pair{in, p, first_view};
         V coefficient[4];
         for (int i = 0; i < 4; ++i)
-          coefficient[i] = splat(-2 * in.weight[pair.view(i) * in.pairs + p] * in.roots(pair.view(i), p));
+          coefficient[i] = splat(-2 * in.weight[pair.view(i) * in.pairs + p] * in.both_roots(pair.view(i), p));
         pair.products([&](int64_t j, V product) {
           for (int i = 0; i < 4; ++i) sums[4 * j + i] += coefficient[i] * product;
         });
@@ -102,7 +152,7 @@ template <class T> void laplacian_backward(const LaplacianBackwardArgs<T>& args,
         grads[0][4 * j + i] =
             load_first(args.grad_values + smaller(first_view + i, args.in.views - 1) * rank + j * W, rank - j * W);
     parallel_ranges(context, args.in.pairs, 2048, [&](Range range) {
-      const WeightedPairs<T> in = args.in;
+      const RootedPairs<T> in = args.in;
       const V* grad = grads[0];
       T* __restrict__ t = args.grad_weight;
       for (int64_t p = range.begin; p < range.end; ++p) {
@@ -112,7 +162,7 @@ template <class T> void laplacian_backward(const LaplacianBackwardArgs<T>& args,
           for (int i = 0; i < 4; ++i) sums[i] += grad[4 * j + i] * product;
         });
         V dots = sum_across<4, W>(quad_sums(sums));
-        for (int i = 0; i < 4; ++i) t[pair.view(i) * in.pairs + p] = dots[i] * in.roots(pair.view(i), p);
+        for (int i = 0; i < 4; ++i) t[pair.view(i) * in.pairs + p] = dots[i] * in.both_roots(pair.view(i), p);
       }
     });
   }

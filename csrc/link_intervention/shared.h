@@ -22,6 +22,7 @@ template <class T> struct LinkGates {
   T* column_gate;   // scratch, [columns]: |gate|, or -1 where it is interpolated
 
   DYOOD_INLINE int64_t columns() const { return anchors + count; }
+  void describe(Fields& fields) const { DYOOD_FIELDS(logits, gates, target, samples, count, anchors, column_gate); }
 };
 
 template <class T> struct LinkForwardArgs {
@@ -29,6 +30,8 @@ template <class T> struct LinkForwardArgs {
   int64_t chunks;
   double* partial;  // scratch, [chunks + 1, columns + 1, 2]; the last chunk receives the means
   T *losses, *slopes;
+
+  void describe(Fields& fields) const { in.describe(fields), DYOOD_FIELDS(chunks, partial, losses, slopes); }
 };
 
 template <class T> struct LinkBackwardArgs {
@@ -37,6 +40,10 @@ template <class T> struct LinkBackwardArgs {
   double* work;  // scratch, [2 * count + 2]: each gate's log and coefficient, then the two sums over gates
   T* column_weight;
   T* grad_logits;
+
+  void describe(Fields& fields) const {
+    in.describe(fields), DYOOD_FIELDS(grad_losses, work, column_weight, grad_logits);
+  }
 };
 
 // Barycentric interpolation in log(gate). The range reaches past 1, because errors are steepest at its ends.

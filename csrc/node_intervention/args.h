@@ -6,24 +6,12 @@
 namespace dyood::DYOOD_BACKEND {
 
 template <class T> struct NodeGates {
-  const T* logits;  // [classes, samples]: transposed, so that neighbouring lanes read neighbouring samples
+  const T* logits;  // [samples, classes] on a GPU, and transposed on the CPU, whose lanes hold samples
   const T* gates;   // [count, classes]
   const int64_t* target;
   int64_t samples, classes, count, chunks;
-};
 
-template <class T> struct NodeForwardArgs {
-  NodeGates<T> in;
-  double* partial;  // scratch, [chunks, count]
-  T* losses;
-};
-
-template <class T> struct NodeBackwardArgs {
-  NodeGates<T> in;
-  const T* weights;  // [count]: the losses' gradient divided by the number of samples
-  double* partial;   // scratch, [chunks, count, classes]
-  T* grad_logits;    // [classes, samples]
-  T* slopes;         // [count, classes]: each loss's derivative by its gates; null if they need no gradient
+  void describe(Fields& fields) const { DYOOD_FIELDS(logits, gates, target, samples, classes, count, chunks); }
 };
 
 template <class T> DYOOD_INLINE double per_sample(const NodeGates<T>& in) {

@@ -7,6 +7,24 @@
 
 namespace dyood::DYOOD_BACKEND {
 
+template <class T> struct NodeForwardArgs {
+  NodeGates<T> in;
+  double* partial;  // scratch, [chunks, count]
+  T* losses;
+
+  void describe(Fields& fields) const { in.describe(fields), DYOOD_FIELDS(partial, losses); }
+};
+
+template <class T> struct NodeBackwardArgs {
+  NodeGates<T> in;
+  const T* weights;  // [count]: the losses' gradient divided by the number of samples
+  double* partial;   // scratch, [chunks, count, classes]
+  T* grad_logits;    // [classes, samples]
+  T* slopes;         // [count, classes]: each loss's derivative by its gates; null if they need no gradient
+
+  void describe(Fields& fields) const { in.describe(fields), DYOOD_FIELDS(weights, partial, grad_logits, slopes); }
+};
+
 // A few vectors of samples, which stay in the first-level cache while every gate passes over them.
 template <class T> struct NodeBlock {
   using V = Vec<T>;

@@ -7,19 +7,25 @@
 namespace dyood::DYOOD_BACKEND {
 
 template <class T> struct PairDotArgs {
-  const T* side[2];  // left and right, [rows[i], width]
-  int64_t rows[2];
-  const int64_t* pair;  // [2, pairs]
-  int64_t pairs, width;
-  T* dots;  // their gradient in the backward pass
-  T* grad_side[2];
+  const T *left, *right;  // [left_rows, width], [right_rows, width]
+  const int64_t* pair;    // [2, pairs]
+  int64_t left_rows, right_rows, pairs, width;
+  T* dots;
+  const T* grad_dots;
+  T *grad_left, *grad_right;
+
+  void describe(Fields& fields) const {
+    DYOOD_FIELDS(left, right, pair, left_rows, right_rows, pairs, width);
+    if (fields.backward) DYOOD_FIELDS(grad_dots, grad_left, grad_right);
+    else DYOOD_FIELDS(dots);
+  }
 };
 
 template <class T> void pair_dot_forward(const PairDotArgs<T>& args, const Context& context) {
   parallel_ranges(context, args.pairs, 4096, [&](Range range) {
     const PairDotArgs<T> a = args;
     for (int64_t p = range.begin; p < range.end; ++p) {
-      const T *left = a.side[0] + a.pair[p] * a.width, *right = a.side[1] + a.pair[a.pairs + p] * a.width;
+      const T *left = a.left + a.pair[p] * a.width, *right = a.right + a.pair[a.pairs + p] * a.width;
       Vec<T> sum{};
       for (int64_t at = 0; at < a.width; at += kLanes<T>)
         sum += load_first(left + at, a.width - at) * load_first(right + at, a.width - at);
@@ -34,15 +40,17 @@ template <class T> void pair_dot_backward(const PairDotArgs<T>& args, const Cont
   parallel_tasks(context, 2 * owners, [&](int64_t task, int) {
     const PairDotArgs<T> a = args;
     int64_t side = task % 2;
-    Range rows = piece(a.rows[side], owners, task / 2);
+    Range rows = piece(side ? a.right_rows : a.left_rows, owners, task / 2);
     const int64_t *mine = a.pair + side * a.pairs, *theirs = a.pair + (1 - side) * a.pairs;
-    clear(a.grad_side[side] + rows.begin * a.width, (rows.end - rows.begin) * a.width);
+    T* grads = side ? a.grad_right : a.grad_left;
+    const T* others = side ? a.left : a.right;
+    clear(grads + rows.begin * a.width, (rows.end - rows.begin) * a.width);
     for (int64_t p = 0; p < a.pairs; ++p) {
       if (mine[p] < rows.begin || mine[p] >= rows.end) continue;
-      T* grad = a.grad_side[side] + mine[p] * a.width;
-      const T* other = a.side[1 - side] + theirs[p] * a.width;
+      T* grad = grads + mine[p] * a.width;
+      const T* other = others + theirs[p] * a.width;
       for (int64_t at = 0, left = a.width; left > 0; at += kLanes<T>, left -= kLanes<T>)
-        store_first(grad + at, load_first(grad + at, left) + a.dots[p] * load_first(other + at, left), left);
+        store_first(grad + at, load_first(grad + at, left) + a.grad_dots[p] * load_first(other + at, left), left);
     }
   });
 }

@@ -7,7 +7,8 @@ namespace dyood::DYOOD_BACKEND {
 
 // A link as one of its ends sees it. It is the pair's latest during [time, until). `degree` counts partners so far.
 struct PastLink {
-  int32_t partner, time, until, degree;
+  using Word = int32_t;
+  Word partner, time, until, degree;
 };
 
 template <class T> struct PairWalksArgs {
@@ -19,6 +20,10 @@ template <class T> struct PairWalksArgs {
   const int64_t *source, *target, *time, *order;  // `order` brings the pairs of one source and time together
   int64_t pairs, most_links, most_steps;
   T* walks;  // [pairs, 2, kWalkWeightings]
+
+  void describe(Fields& fields) const {
+    DYOOD_FIELDS(ptr, links, nodes, fading, ages, source, target, time, order, pairs, most_links, most_steps, walks);
+  }
 };
 
 constexpr int kWalkWeightings = 3;

@@ -9,9 +9,18 @@ template <class T> struct ProjectionArgs {
   const T *h, *weight, *bias;  // [rows, width], [3, width, width], [3, times, width]
   const int64_t* time;
   int64_t rows, queries, width, times, chunks;  // only the first `queries` rows have a query
-  T* part[3];                                   // q, k and v, or their gradients in the backward pass
-  T *grad_h, *grad_weight, *grad_bias;          // the last two have a leading [chunks]
+  T *q, *k, *v;
+  const T *grad_q, *grad_k, *grad_v;
+  T *grad_h, *grad_weight, *grad_bias;  // the last two have a leading [chunks]
 
+  void describe(Fields& fields) const {
+    DYOOD_FIELDS(h, weight, bias, time, rows, queries, width, times, chunks);
+    if (fields.backward) DYOOD_FIELDS(grad_q, grad_k, grad_v, grad_h, grad_weight, grad_bias);
+    else DYOOD_FIELDS(q, k, v);
+  }
+
+  DYOOD_INLINE T* part(int i) const { return i == 0 ? q : i == 1 ? k : v; }
+  DYOOD_INLINE const T* grad_part(int i) const { return i == 0 ? grad_q : i == 1 ? grad_k : grad_v; }
   DYOOD_INLINE int64_t rows_of(int i, int64_t first, int64_t count) const {
     return i == 0 ? smaller(count, queries - first) : count;
   }
@@ -43,7 +52,7 @@ template <class T> void projection_forward(const ProjectionArgs<T>& args, const 
         multiply(
             h, weight(i), kTileRows, a.width, [=](int64_t row, int64_t j) { return out[row][j]; },
             [=](int64_t row, int64_t j, V sum) { out[row][j] = sum; });
-        out.write(a.part[i] + first * a.width, a.width, rows);
+        out.write(a.part(i) + first * a.width, a.width, rows);
       }
     });
   });
@@ -67,7 +76,7 @@ template <class T> void projection_backward(const ProjectionArgs<T>& args, const
       for (int i = 0; i < 3; ++i) {
         int64_t rows = a.rows_of(i, first, count);
         if (rows <= 0) continue;
-        grad.read(a.part[i] + first * a.width, a.width, rows, kTileRows);
+        grad.read(a.grad_part(i) + first * a.width, a.width, rows, kTileRows);
         for (int64_t row = 0; row < rows; ++row)
           for (int64_t j = 0; j < vectors; ++j) grad_bias[i * a.times + a.time[first + row]][j] += grad[row][j];
         add_outer_products(h, grad, matrix(grad_weight[i * padded]));

@@ -29,8 +29,7 @@ def _show_version(asked: bool) -> None:
     if asked:
         from dyood.ops import native
 
-        cuda = "with CUDA kernels" if native.HAS_CUDA_KERNELS else "built for the CPU only"
-        print(f"dyood {__version__}, {cuda}; this CPU runs the {native.CPU_BACKENDS[0]} kernels")
+        print(f"dyood {__version__}, built {native.CUDA_NOTE}; this CPU runs the {native.CPU_BACKENDS[0]} kernels")
         raise typer.Exit
 
 

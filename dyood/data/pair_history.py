@@ -100,11 +100,13 @@ class PairHistory:
         ends, now = self._checked(pairs, time)
         source, target = np.minimum(*ends), np.maximum(*ends)
         _, order = sort_with_order(now * self._nodes + source)
-        queries = [torch.from_numpy(np.ascontiguousarray(column)) for column in (source, target, now, order)]
+        columns = {"source": source, "target": target, "time": now, "order": order}
+        fields: dict[str, Tensor | int] = {name: torch.from_numpy(column) for name, column in columns.items()}
+        fields |= dict(ptr=self._ptr, links=self._links, nodes=self._nodes, fading=_FADING, ages=len(_FADING))
+        fields |= dict(pairs=len(now), most_links=most_links, most_steps=most_steps)
         walks = torch.empty(len(now), 2, 3, dtype=torch.float32)
-        index = self._ptr, self._links, self._nodes, _FADING, len(_FADING)
         with native.cpu_backend(native.CPU_BACKENDS[0]):  # the emulated GPU has no such kernel
-            native.launch("pair_walks", walks, *index, *queries, len(now), most_links, most_steps, walks)
+            native.launch("pair_walks", walks, fields, walks=walks)
         return walks
 
 

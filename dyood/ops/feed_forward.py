@@ -1,5 +1,6 @@
 """The attention layer's normalisation, two-layer perceptron and skip connection as one operator."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -8,7 +9,8 @@ from torch import Tensor
 
 from dyood.checks import check_shape
 from dyood.ops import native
-from dyood.ops.library import chunk_count, define, differentiate
+from dyood.ops.dtypes import cast, to_kernel_dtype
+from dyood.ops.library import Gradients, Operator, Tensors, chunk_count, gpu_chunk_count
 
 
 class FeedForwardWeights(NamedTuple):
@@ -28,11 +30,10 @@ def feed_forward(x: Tensor, residual: Tensor | None, weights: FeedForwardWeights
     check_shape("x", x, "n", width)
     if residual is not None:
         check_shape("residual", residual, *x.shape)
-    if not native.fuses_dense(x, x if residual is None else residual, *weights):
-        return feed_forward_reference(x, residual, weights)
-    parameters = torch.cat([tensor.flatten() for tensor in weights])
-    check_shape("weights", parameters, (2 * width + 1) * hidden + 3 * width)
-    return _forward(x, residual, parameters, hidden)
+    given = {"x": x, "weights": torch.cat([tensor.flatten() for tensor in weights])}
+    check_shape("weights", given["weights"], (2 * width + 1) * hidden + 3 * width)
+    (x, parameters, *rest), dtype = to_kernel_dtype(**given, **({} if residual is None else {"residual": residual}))
+    return cast(_feed_forward(x, rest[0] if rest else None, parameters, hidden)[0], dtype)
 
 
 def feed_forward_reference(x: Tensor, residual: Tensor | None, weights: FeedForwardWeights) -> Tensor:
@@ -41,52 +42,49 @@ def feed_forward_reference(x: Tensor, residual: Tensor | None, weights: FeedForw
     return weights.keep * u + torch.addmm(weights.b2, active, weights.w2)
 
 
-def _fields(x: Tensor, residual: Tensor | None, parameters: Tensor, hidden: int) -> list[Any]:
-    tensors = (None if tensor is None else native.dense(tensor) for tensor in (x, residual, parameters))
-    return [*tensors, *x.shape, hidden, chunk_count(x.shape[0], 512, 64)]
+def _reference(x: Tensor, residual: Tensor | None, parameters: Tensor, hidden: int) -> Tensor:
+    width = x.shape[1]
+    w1, b1, w2, *rest = parameters.split([width * hidden, hidden, hidden * width, width, width, width])
+    return feed_forward_reference(
+        x, residual, FeedForwardWeights(w1.view(width, hidden), b1, w2.view(hidden, width), *rest)
+    )
 
 
-def _forward_kernel(x: Tensor, residual: Tensor | None, parameters: Tensor, hidden: int) -> Tensor:
-    out = native.allocate(x, x.shape)
-    native.launch("feed_forward_forward", x, *_fields(x, residual, parameters, hidden), out, *[None] * 4)
-    return out
+def _fields(x: Tensor, residual: Tensor | None, parameters: Tensor, hidden: int, most_blocks: int) -> dict[str, Any]:
+    rows, width = x.shape
+    on_gpu = native.runs_gpu_kernels(x)
+    chunks = gpu_chunk_count(rows * width, 2048, most_blocks) if on_gpu else chunk_count(rows, 512, 64)
+    return dict(x=x, residual=residual, parameters=parameters, rows=rows, width=width, hidden=hidden, chunks=chunks)
 
 
-def _grad_shapes(x: Tensor, residual: Tensor | None) -> list[Any]:
-    return [x.shape, (0,) if residual is None else x.shape]
+def _forward(x: Tensor, residual: Tensor | None, parameters: Tensor, hidden: int) -> Tensors:
+    out = native.allocate(x)
+    native.launch("feed_forward_forward", x, _fields(x, residual, parameters, hidden, 528), out=out)
+    return [out]
 
 
-def _backward_kernel(
-    x: Tensor, residual: Tensor | None, parameters: Tensor, grad_out: Tensor, hidden: int
-) -> tuple[Tensor, ...]:
-    fields = _fields(x, residual, parameters, hidden)
-    grads = [native.allocate(x, shape) for shape in _grad_shapes(x, residual)]
-    partial = x.new_empty(fields[-1], *parameters.shape)
-    native.launch("feed_forward_backward", x, *fields, None, native.dense(grad_out), *grads, partial)
-    return *grads, partial.sum(0)
+def _backward(args: Sequence[Any], _: Tensors, grads: Tensors, wanted: Sequence[bool]) -> Gradients:
+    x, residual, parameters, hidden = args
+    fields = _fields(x, residual, parameters, hidden, 264)
+    results = {
+        "grad_x": native.allocate(x),
+        "grad_residual": None if residual is None else native.allocate(x),
+        "grad_parameters": native.allocate(parameters),
+    }
+    partial = x.new_empty(fields["chunks"], parameters.numel())
+    native.launch("feed_forward_backward", x, fields, **results, grad_out=grads[0], partial=partial)
+    return list(results.values())
 
 
-_forward = define(
-    "feed_forward(Tensor x, Tensor? residual, Tensor parameters, SymInt hidden) -> Tensor",
-    _forward_kernel,
-    lambda x, *_: x.new_empty(x.shape),
+_feed_forward = Operator(
+    "feed_forward",
+    "Tensor x, Tensor? residual, Tensor parameters, SymInt hidden",
+    reference=_reference,
+    forward=_forward,
+    fake=lambda x, *_: [x.new_empty(x.shape)],
+    backward=_backward,
+    differentiable=3,
+    serves_gpu=lambda x, _, __, hidden: (
+        x.dtype == torch.float32 and x.shape[1] in (16, 32) and hidden == 2 * x.shape[1]
+    ),
 )
-_backward = define(
-    "feed_forward_backward(Tensor x, Tensor? residual, Tensor parameters, Tensor grad_out, SymInt hidden)"
-    " -> (Tensor, Tensor, Tensor)",
-    _backward_kernel,
-    lambda x, residual, parameters, *_: tuple(map(x.new_empty, [*_grad_shapes(x, residual), parameters.shape])),
-)
-
-
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    *tensors, ctx.hidden = inputs
-    ctx.save_for_backward(*tensors)
-
-
-def _gradients(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
-    grad_x, grad_residual, grad_parameters = _backward(*ctx.saved_tensors, grad_out, ctx.hidden)
-    return grad_x, grad_residual if ctx.needs_input_grad[1] else None, grad_parameters, None
-
-
-differentiate(_forward, _save, _gradients)

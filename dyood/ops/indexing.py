@@ -19,14 +19,14 @@ def gather_rows(x: Tensor, index: Tensor) -> Tensor:
 
 def look_up(table: Tensor, index: Tensor) -> Tensor:
     """:func:`gather_rows` for a finite matrix whose rows are each read many times."""
-    if native.runs_gpu_kernels(table.device) and len(table) <= _FEW_GROUPS:
+    if native.runs_gpu_kernels(table) and len(table) <= _FEW_GROUPS:
         return membership(index, len(table)).to(table.dtype).T @ table
     return gather_rows(table, index)
 
 
 def sum_by_group(values: Tensor, group: Tensor, count: int) -> Tensor:
     """``[count, ...]`` sums of the rows of ``values`` that have each ``group``."""
-    if native.runs_gpu_kernels(values.device) and count <= _FEW_GROUPS and values.dim() == 1:
+    if native.runs_gpu_kernels(values) and count <= _FEW_GROUPS and values.dim() == 1:
         return torch.where(membership(group, count), values, 0).sum(1)
     sums = values.new_zeros(count, *values.shape[1:])
     return sums.index_put((group,), values, accumulate=True) if values.is_cuda else sums.index_add(0, group, values)

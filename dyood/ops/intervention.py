@@ -1,15 +1,13 @@
 """The losses under all variant-pattern replacements at once."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from dyood.checks import check_integer, check_same_device, check_shape
 from dyood.errors import InputError
-from dyood.ops import native
-from dyood.ops.library import autocasting, cast, to_kernel_dtype
-from dyood.ops.link_intervention import link_intervention
-from dyood.ops.node_intervention import node_intervention
+from dyood.ops.dtypes import autocasting, cast, to_kernel_dtype
+from dyood.ops.link_intervention import link_intervention, link_intervention_reference
+from dyood.ops.node_intervention import node_intervention, node_intervention_reference
 
 
 def intervention_losses(logits: Tensor, gates: Tensor, target: Tensor) -> Tensor:
@@ -41,22 +39,13 @@ def intervention_losses(logits: Tensor, gates: Tensor, target: Tensor) -> Tensor
         check_integer("target", target)
         if logits.shape[1] == 0:
             raise InputError(f"logits must have at least one class, got shape {list(logits.shape)}")
-    target = cast(target.detach(), logits.dtype if for_links else torch.int64)
-    if not native.has_kernels(logits.device):
-        losses = intervention_losses_reference(logits, gates, target)
-    elif for_links:
-        losses, _ = link_intervention(logits, gates, target)
+    if for_links:
+        (losses,) = link_intervention(logits, gates, cast(target.detach(), logits.dtype))
     else:
-        losses = node_intervention(logits, gates, target)
-    return losses if autocasting(logits) else cast(losses, dtype)
+        (losses,) = node_intervention(logits, gates, cast(target, torch.int64))
+    return losses if losses.dtype == dtype or autocasting(logits) else losses.to(dtype)
 
 
 def intervention_losses_reference(logits: Tensor, gates: Tensor, target: Tensor) -> Tensor:
     """:func:`intervention_losses` in plain torch, with an entry for every gate and sample."""
-    gated = gates[:, None] * logits
-    targets = target.expand(gated.shape[:2])
-    if logits.dim() == 1:
-        losses = F.binary_cross_entropy_with_logits(gated, targets, reduction="none")
-    else:
-        losses = -gated.log_softmax(2).gather(2, targets[..., None])[..., 0]
-    return losses.sum(1) / max(1, len(logits))
+    return (link_intervention_reference if logits.dim() == 1 else node_intervention_reference)(logits, gates, target)

@@ -5,8 +5,9 @@ from torch import Tensor
 
 from dyood.checks import check_count, check_shape
 from dyood.ops import native
+from dyood.ops.dtypes import cast, to_kernel_dtype
 from dyood.ops.indexing import membership
-from dyood.ops.library import chunk_count, define
+from dyood.ops.library import Operator, Tensors, chunk_count
 
 
 def kmeans_step(x: Tensor, weight: Tensor, centroids: Tensor) -> tuple[Tensor, Tensor]:
@@ -15,8 +16,9 @@ def kmeans_step(x: Tensor, weight: Tensor, centroids: Tensor) -> tuple[Tensor, T
     check_shape("weight", weight, x.shape[0])
     check_shape("centroids", centroids, "K", x.shape[1])
     check_count(1, clusters=centroids.shape[0])
-    step = _step if native.fuses_dense(x, weight, centroids) else kmeans_step_reference
-    return step(x.detach(), weight.detach(), centroids.detach())
+    tensors, dtype = to_kernel_dtype(x=x.detach(), weight=weight.detach(), centroids=centroids.detach())
+    cluster, sums = _step(*tensors)
+    return cluster, cast(sums, dtype)
 
 
 def kmeans_step_reference(x: Tensor, weight: Tensor, centroids: Tensor) -> tuple[Tensor, Tensor]:
@@ -24,16 +26,20 @@ def kmeans_step_reference(x: Tensor, weight: Tensor, centroids: Tensor) -> tuple
     return cluster, (membership(cluster, len(centroids)) * weight) @ x
 
 
-def _kernel(x: Tensor, weight: Tensor, centroids: Tensor) -> tuple[Tensor, Tensor]:
-    chunks = chunk_count(x.shape[0], 2048, 64)
-    cluster, sums = x.new_empty(x.shape[0], dtype=torch.int64), x.new_empty(chunks, *centroids.shape)
-    tensors = map(native.dense, (x, weight, centroids))
-    native.launch("kmeans_step", x, *tensors, *x.shape, centroids.shape[0], chunks, cluster, sums)
-    return cluster, sums.sum(0)
+def _forward(x: Tensor, weight: Tensor, centroids: Tensor) -> Tensors:
+    (rows, width), clusters = x.shape, centroids.shape[0]
+    chunks = chunk_count(rows, 2048, 64)
+    cluster, sums = x.new_empty(rows, dtype=torch.int64), x.new_empty(chunks, clusters, width)
+    sizes = dict(rows=rows, width=width, clusters=clusters, chunks=chunks)
+    native.launch("kmeans_step", x, sizes, x=x, weight=weight, centroids=centroids, cluster=cluster, sums=sums)
+    return [cluster, sums.sum(0)]
 
 
-_step = define(
-    "kmeans_step(Tensor x, Tensor weight, Tensor centroids) -> (Tensor, Tensor)",
-    _kernel,
-    lambda x, weight, centroids: (x.new_empty(x.shape[0], dtype=torch.int64), x.new_empty(centroids.shape)),
+_step = Operator(
+    "kmeans_step",
+    "Tensor x, Tensor weight, Tensor centroids",
+    reference=kmeans_step_reference,
+    forward=_forward,
+    fake=lambda x, weight, centroids: [x.new_empty(x.shape[0], dtype=torch.int64), x.new_empty(centroids.shape)],
+    results=2,
 )

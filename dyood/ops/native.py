@@ -1,9 +1,10 @@
-"""Calls into the native module: the choice of backend, and tensors as addresses."""
+"""Calls into the native module: the choice of backend, and kernels' arguments by name."""
 
 import ctypes
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,13 +19,14 @@ except ImportError as error:
 
 EMULATED_GPU = "emulated_gpu"
 HAS_CUDA_KERNELS = "cuda" in _native.backends
-# The instruction sets of this CPU, widest first, and last the GPU kernels played on the host.
+CUDA_NOTE = _native.cuda_note  # which GPUs this build serves, or why it serves none
+# The instruction sets of this CPU, widest first. An editable install adds the GPU kernels, played on the host.
 CPU_BACKENDS = tuple(name for name in _native.backends if name != "cuda")
 
-_PARALLEL_FOR = ctypes.cast(ctypes.CDLL(torch._C.__file__).torch_parallel_for, ctypes.c_void_p).value or 0
 _HUGE_OUTPUT_BYTES = 4 << 20
 _cpu_backend = CPU_BACKENDS[0]
 _warned: set[str] = set()
+_native.use_thread_pool(ctypes.cast(ctypes.CDLL(torch._C.__file__).torch_parallel_for, ctypes.c_void_p).value or 0)
 
 
 @contextmanager
@@ -40,55 +42,49 @@ def cpu_backend(name: str) -> Iterator[None]:
         _cpu_backend = previous
 
 
-def runs_gpu_kernels(device: torch.device) -> bool:
-    return device.type == "cuda" or _cpu_backend == EMULATED_GPU
+def runs_gpu_kernels(tensor: Tensor) -> bool:
+    return tensor.is_cuda or _cpu_backend == EMULATED_GPU
 
 
-def has_kernels(device: torch.device) -> bool:
-    """Whether the operators run natively on a device. Where they do not, this warns once."""
-    if device.type in ("cpu", "meta") or (device.type == "cuda" and HAS_CUDA_KERNELS):
+def has_kernels(tensor: Tensor) -> bool:
+    """Whether the operators run natively on a tensor's device. Where they do not, this warns once."""
+    if tensor.is_cpu or tensor.is_meta or (tensor.is_cuda and HAS_CUDA_KERNELS):
         return True
-    if not torch.compiler.is_compiling() and device.type not in _warned:
-        _warned.add(device.type)
-        advice = " Reinstall dyood with nvcc on PATH to get them." if device.type == "cuda" else ""
-        warnings.warn(f"dyood has no {device.type} kernels and runs its slower references.{advice}", stacklevel=3)
+    if not torch.compiler.is_compiling() and (kind := tensor.device.type) not in _warned:
+        _warned.add(kind)
+        advice = f" It was built {CUDA_NOTE}." if tensor.is_cuda else ""
+        warnings.warn(f"dyood has no {kind} kernels and runs its slower references.{advice}", stacklevel=4)
     return False
 
 
-def fuses_dense(*tensors: Tensor) -> bool:
-    """Whether the small dense operators run fused. They have CPU kernels only; elsewhere they are plain torch."""
-    dtype = tensors[0].dtype
-    same = all(tensor.is_cpu and tensor.dtype == dtype for tensor in tensors)
-    return same and dtype in (torch.float32, torch.float64) and _cpu_backend != EMULATED_GPU
-
-
-def capturing(device: torch.device) -> bool:
+def capturing(tensor: Tensor) -> bool:
     """Whether a CUDA graph is being captured, which forbids reading from the device."""
-    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
 
 
-def dense(tensor: Tensor) -> Tensor:
-    """The tensor, or a copy if it is strided or not aligned for vector loads."""
-    if tensor.is_contiguous() and tensor.data_ptr() % 16 == 0:
-        return tensor
-    return allocate(tensor, tensor.shape).copy_(tensor)
-
-
-def allocate(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
-    """An uninitialised tensor for a kernel to fill."""
-    out = like.new_empty(shape, dtype=dtype)
-    if out.is_cpu and out.nbytes >= _HUGE_OUTPUT_BYTES:
+def allocate(like: Tensor, shape: Sequence[int] | None = None) -> Tensor:
+    """An uninitialised, contiguous tensor for a kernel to fill."""
+    if shape is None and like.is_contiguous():
+        out = torch.empty_like(like)  # takes half the time of new_empty
+    else:
+        out = like.new_empty(like.shape if shape is None else shape)
+    if out.nbytes >= _HUGE_OUTPUT_BYTES and out.is_cpu:
         _native.prefer_huge_pages(out.data_ptr(), out.nbytes)
     return out
 
 
-def launch(kernel: str, like: Tensor, *fields: Tensor | int | None) -> None:
-    """Run a kernel for the device and dtype of ``like``. The fields are those of its struct in csrc, in order."""
-    words = [field.data_ptr() if isinstance(field, Tensor) else field or 0 for field in fields]
-    float64 = like.dtype == torch.float64
-    if like.is_cuda:
-        with torch.cuda.device(like.device):
-            stream = torch.cuda.current_stream().cuda_stream
-            _native.backends["cuda"][kernel](float64, words, 0, 1, like.device.index, stream)
+def launch(kernel: str, like: Tensor, fields: dict[str, Any], /, **more: Tensor | int | None) -> None:
+    """Run a kernel for the device and dtype of ``like``.
+
+    The fields are those that its struct in csrc describes. A missing or unknown name, or a tensor of another dtype or
+    device, raises a TypeError.
+    """
+    if more:
+        fields = fields | more
+    if not like.is_cuda:
+        _native.backends[_cpu_backend][kernel, like.dtype].run(fields, torch.get_num_threads(), -1, 0)
+    elif (device := like.get_device()) == torch.cuda.current_device():
+        _native.backends["cuda"][kernel, like.dtype].run(fields, 1, device, torch._C._cuda_getCurrentRawStream(device))
     else:
-        _native.backends[_cpu_backend][kernel](float64, words, _PARALLEL_FOR, torch.get_num_threads(), 0, 0)
+        with torch.cuda.device(device):
+            launch(kernel, like, fields)

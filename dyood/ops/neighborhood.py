@@ -3,17 +3,29 @@
 from __future__ import annotations
 
 import copy
+import math
 from typing import Self
 
-import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from dyood.checks import check_count, check_index, check_same_device, check_shape
 from dyood.errors import InputError
 from dyood.ops import native
+from dyood.ops.integers import (
+    concatenated_ranges,
+    count_up,
+    divide,
+    positions,
+    rows_among,
+    search,
+    sort,
+    sort_with_order,
+    take,
+)
 from dyood.ops.schedule import Spans, cpu_schedule, gpu_schedule
-from dyood.sorting import Integers, concatenated_ranges, rows_among, sort_with_order
 
 _MAX_ROWS = 2**31 - 1
 _MAX_EDGES = 2**29  # padding can make four of each, and positions are 32-bit
@@ -23,6 +35,7 @@ class EdgeHistory:
     """Each node's incoming edges in order of time, from which neighbourhoods are selected. Its size is linear.
 
     State (u, t) attends to (v, s) for every edge v -> u of a snapshot s <= t. A repeated edge counts each time.
+    It is built on the device of ``edge_index``, and so are its neighbourhoods.
 
     Args:
         edge_index: ``[2, E]`` (source, target), in any order.
@@ -59,12 +72,13 @@ class EdgeHistory:
         check_index("edge_time", edge_time, num_snapshots)
         self.num_nodes, self.num_snapshots = int(num_nodes), int(num_snapshots)
         self.window, self.max_neighbors = window, max_neighbors
-        source, target = _array(edge_index)
-        packed = np.sort((target * self.num_snapshots + _array(edge_time)) * self.num_nodes + source)
+        (source, target), time = edge_index.long(), edge_time.long()
         # A state is numbered node * num_snapshots + time.
-        self._target_state, source = np.divmod(packed, max(1, self.num_nodes))
-        self._source_state = source * self.num_snapshots + self._target_state % self.num_snapshots
-        self._first_edge = np.append(0, np.cumsum(np.bincount(target, minlength=self.num_nodes)))
+        target_state = time.add(target, alpha=self.num_snapshots)
+        _, self._edge_id = sort_with_order(source.add(target_state, alpha=self.num_nodes))
+        self._target_state = take(target_state, self._edge_id)
+        self._source_state = take(time.add(source, alpha=self.num_snapshots), self._edge_id)
+        self._first_edge = search(self._target_state, count_up(self.num_nodes, time) * self.num_snapshots)
 
     def select(self, node: Tensor, time: Tensor) -> CompactNeighborhood:
         """The neighbourhoods of the states ``(node[i], time[i])``, on the device of ``node``."""
@@ -72,57 +86,63 @@ class EdgeHistory:
         check_shape("time", time, len(node))
         check_index("node", node, self.num_nodes)
         check_index("time", time, self.num_snapshots)
-        states = _array(node) * self.num_snapshots + _array(time)
+        states = time.to(self._edge_id).add(node.to(self._edge_id), alpha=self.num_snapshots)
         spans = self._spans(*sort_with_order(states))
         key_row, extra = rows_among(states, spans.key_row)
-        states = np.concatenate([states, extra])
-        spans = spans._replace(key_row=key_row, keys=len(states))
-        key_node, key_time = map(torch.from_numpy, np.divmod(states, max(1, self.num_snapshots)))
-        return CompactNeighborhood(spans, key_node, key_time, node.device)
+        keys = divide(torch.cat([states, extra]), self.num_snapshots)
+        compact = spans._replace(key_row=key_row, bias_row=count_up(len(key_row), key_row))
+        return CompactNeighborhood(compact, spans.bias_row, *keys).to(node.device)
 
-    def _spans(self, states: Integers, rows: Integers) -> Spans:
+    def _spans(self, states: Tensor, rows: Tensor) -> Spans:
         """Spans of sorted states, over only the edges that they read. Keys are still numbered as states."""
-        begin = self._first_edge[states // max(1, self.num_snapshots)]
+        begin = take(self._first_edge, divide(states, self.num_snapshots)[0])
         if self.window is not None and self.window < self.num_snapshots:
-            begin = np.maximum(begin, np.searchsorted(self._target_state, states - self.window, side="right"))
-        end = np.searchsorted(self._target_state, states, side="right")
+            begin = begin.maximum(search(self._target_state, states - self.window, "right"))
+        end = search(self._target_state, states, "right")
         if self.max_neighbors is not None:
-            begin = np.maximum(begin, end - self.max_neighbors)
-        busy = begin < end
-        begin, end = begin[busy], end[busy]
-        fresh = end - np.maximum(begin, np.append(0, end[:-1]))
-        edges = concatenated_ranges(end - fresh, fresh)
-        new_end = np.cumsum(fresh)
-        return Spans(rows[busy], rows[~busy], new_end - (end - begin), new_end, self._source_state[edges], 0)
+            begin = begin.maximum(end - self.max_neighbors)
+        busy, idle = positions(begin < end), positions(begin >= end)
+        begin, end = take(begin, busy), take(end, busy)
+        fresh = end - begin.maximum(F.pad(end, (1, 0))[:-1])
+        edges, new_end = concatenated_ranges(end - fresh, fresh), fresh.cumsum(0)
+        columns = take(self._source_state, edges), take(self._edge_id, edges)
+        return Spans(take(rows, busy), take(rows, idle), new_end - (end - begin), new_end, *columns)
 
 
 class Neighborhood:
-    """A checked attention index on one device. ``query_shape`` and ``key_shape`` are the leading sizes of q and k."""
+    """A checked attention index on one device.
+
+    Attributes:
+        query_shape, key_shape: the leading sizes of q and of k.
+        edge_id: for each row of a bias, its edge's position in ``edge_index``.
+    """
 
     num_snapshots: int
 
-    def __init__(
-        self, spans: Spans, query_shape: tuple[int, ...], key_shape: tuple[int, ...], device: torch.device
-    ) -> None:
-        self._spans, self.query_shape, self.key_shape = spans, query_shape, key_shape
-        self._place(device)
+    def __init__(self, spans: Spans, edge_id: Tensor, query_shape: tuple[int, ...], key_shape: tuple[int, ...]) -> None:
+        self.spans, self.edge_id, self.query_shape, self.key_shape = spans, edge_id, query_shape, key_shape
+        self._schedule()
 
-    def _place(self, device: torch.device) -> None:
-        schedule = gpu_schedule if native.runs_gpu_kernels(device) else cpu_schedule
-        index, self.layout = schedule(self._spans)
-        self.index = torch.from_numpy(index).to(device)
-        self._pairs: Tensor | None = None
+    def _schedule(self) -> None:
+        slots: list[int] = []
+        if native.runs_gpu_kernels(self.edge_id):
+            self.schedule, slots = gpu_schedule(self.spans, math.prod(self.key_shape))
+        else:
+            self.schedule = cpu_schedule(self.spans)
+        self.sizes = [int((self.spans.end - self.spans.begin).sum()), *slots]
 
     @property
     def device(self) -> torch.device:
-        return self.index.device
+        return self.edge_id.device
 
     def to(self, device: torch.device | str | int) -> Self:
         """This neighbourhood on another device."""
         if torch.device(device) == self.device:
             return self
         moved = copy.copy(self)
-        moved._place(torch.device(device))
+        vars(moved).update(tree_map_only(Tensor, lambda tensor: tensor.to(device), vars(self)))
+        if moved.edge_id.is_cuda != self.edge_id.is_cuda:
+            moved._schedule()
         return moved
 
     def key_times(self) -> Tensor:
@@ -131,12 +151,8 @@ class Neighborhood:
 
     def pairs(self) -> Tensor:
         """``[2, P]`` (key row, query row) of every attended pair. P can be far larger than the number of edges."""
-        if self._pairs is None:
-            spans = self._spans
-            length = spans.end - spans.begin
-            key, query = spans.key_row[concatenated_ranges(spans.begin, length)], np.repeat(spans.query_row, length)
-            self._pairs = torch.from_numpy(np.stack([key, query])).to(self.device)
-        return self._pairs
+        edge, query = self.spans.pairs(self.sizes[0])
+        return torch.stack([take(self.spans.key_row, edge), query])
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(queries={self.query_shape}, keys={self.key_shape}, device={self.device})"
@@ -147,16 +163,13 @@ class CompactNeighborhood(Neighborhood):
 
     q has a row per chosen state. Row i of k and v is the state ``(key_node[i], key_time[i])``: first the chosen
     states, in their order, and then the others that they attend to. So a layer's queries are a prefix of its input.
+    A bias has rows only for the edges that are read.
     """
 
-    def __init__(self, spans: Spans, key_node: Tensor, key_time: Tensor, device: torch.device) -> None:
+    def __init__(self, spans: Spans, edge_id: Tensor, key_node: Tensor, key_time: Tensor) -> None:
         self.key_node, self.key_time = key_node, key_time
         self.num_snapshots = int(key_time.max()) + 1 if len(key_time) else 0
-        super().__init__(spans, (len(spans.query_row) + len(spans.idle_row),), (spans.keys,), device)
-
-    def _place(self, device: torch.device) -> None:
-        super()._place(device)
-        self.key_node, self.key_time = self.key_node.to(device), self.key_time.to(device)
+        super().__init__(spans, edge_id, (len(spans.query_row) + len(spans.idle_row),), (len(key_node),))
 
     def key_times(self) -> Tensor:
         return self.key_time
@@ -165,7 +178,7 @@ class CompactNeighborhood(Neighborhood):
 class DynamicNeighborhood(Neighborhood):
     """The neighbourhoods of all states, for q, k and v of shape ``[T, N, heads, head_size]``.
 
-    The arguments are those of :class:`EdgeHistory`. The index is on the device of ``edge_index``.
+    The arguments are those of :class:`EdgeHistory`. A bias has a row for each edge of ``edge_index``, in its order.
     """
 
     def __init__(
@@ -187,14 +200,11 @@ class DynamicNeighborhood(Neighborhood):
             )
         history = EdgeHistory(edge_index, edge_time, num_nodes, num_snapshots, window, max_neighbors)
         shape = (self.num_snapshots, self.num_nodes)
-        row_of_state = np.arange(count).reshape(shape).T.ravel()
-        spans = history._spans(np.arange(count), row_of_state)
-        spans = spans._replace(idle_row=np.sort(spans.idle_row), key_row=row_of_state[spans.key_row], keys=count)
-        super().__init__(spans, shape, shape, edge_index.device)
+        states = count_up(count, edge_index)
+        row_of_state = states.view(shape).T.flatten()
+        spans = history._spans(states, row_of_state)
+        spans = spans._replace(idle_row=sort(spans.idle_row), key_row=take(row_of_state, spans.key_row))
+        super().__init__(spans, count_up(len(edge_time), edge_index), shape, shape)
 
     def key_times(self) -> Tensor:
         return torch.arange(self.num_snapshots, device=self.device)[:, None].expand(self.key_shape).flatten()
-
-
-def _array(index: Tensor) -> Integers:
-    return index.to("cpu", torch.int64).numpy()

@@ -1,5 +1,6 @@
 """The node form of :func:`intervention_losses` as a torch operator."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,62 +8,63 @@ from torch import Tensor
 
 from dyood.checks import check_index
 from dyood.ops import native
-from dyood.ops.library import chunk_count, define, differentiate
+from dyood.ops.library import Gradients, Operator, Tensors, chunk_count, gpu_chunk_count
+
+_MOST_GPU_CLASSES = 640
 
 
-def _gate_fields(logits: Tensor, gates: Tensor, target: Tensor) -> tuple[list[Tensor | int], int]:
-    """The fields of NodeGates, and the number of chunks."""
-    chunks = chunk_count(logits.shape[0], 256, 64)
-    return [*map(native.dense, (logits.t(), gates, target)), *logits.shape, gates.shape[0], chunks], chunks
+def node_intervention_reference(logits: Tensor, gates: Tensor, target: Tensor) -> Tensor:
+    log_shares = (gates[:, None] * logits).log_softmax(2)
+    return -log_shares.gather(2, target[:, None].expand(len(gates), -1, 1)).sum((1, 2)) / max(1, len(logits))
 
 
-def _forward_kernel(logits: Tensor, gates: Tensor, target: Tensor) -> Tensor:
-    if not native.capturing(logits.device):
+def _fields(logits: Tensor, gates: Tensor, target: Tensor) -> dict[str, Any]:
+    (samples, classes), on_gpu = logits.shape, native.runs_gpu_kernels(logits)
+    chunks = gpu_chunk_count(samples, 32, 264) if on_gpu else chunk_count(samples, 256, 64)
+    sizes = dict(samples=samples, classes=classes, count=gates.shape[0], chunks=chunks)
+    return dict(logits=logits if on_gpu else logits.T, gates=gates, target=target, **sizes)
+
+
+def _outputs(logits: Tensor, gates: Tensor, _: Tensor) -> Tensors:
+    """The losses, and on a GPU the kernel's own record of them and their slopes."""
+    count = gates.shape[0]
+    return [gates.new_empty(count), gates.new_empty(count + gates.numel() if native.runs_gpu_kernels(logits) else 0)]
+
+
+def _forward(logits: Tensor, gates: Tensor, target: Tensor) -> Tensors:
+    if not native.capturing(logits):
         check_index("target", target, logits.shape[1])
-    fields, chunks = _gate_fields(logits, gates, target)
-    losses = gates.new_empty(gates.shape[0])
-    partial = gates.new_empty(chunks, gates.shape[0], dtype=torch.float64)
-    native.launch("node_intervention_forward", logits, *fields, partial, losses)
-    return losses
+    fields, (losses, results) = _fields(logits, gates, target), _outputs(logits, gates, target)
+    if native.runs_gpu_kernels(logits):
+        partial = gates.new_empty(fields["chunks"], len(results))
+        native.launch("node_intervention_forward", logits, fields, partial=partial, results=results)
+        losses.copy_(results[: len(losses)])
+    else:
+        partial = gates.new_empty(fields["chunks"], len(losses), dtype=torch.float64)
+        native.launch("node_intervention_forward", logits, fields, partial=partial, losses=losses)
+    return [losses, results]
 
 
-def _backward_kernel(
-    logits: Tensor, gates: Tensor, target: Tensor, grad_losses: Tensor, with_slopes: bool
-) -> tuple[Tensor, Tensor]:
-    fields, chunks = _gate_fields(logits, gates, target)
-    grad_logits = native.allocate(logits, logits.shape[::-1])
-    slopes = gates.new_empty(gates.shape if with_slopes else 0)
-    partial = gates.new_empty(chunks, slopes.numel(), dtype=torch.float64)
+def _backward(args: Tensors, kept: Tensors, grads: Tensors, wanted: Sequence[bool]) -> Gradients:
+    (logits, gates, _), (grad_losses,), fields = args, grads, _fields(*args)
+    if native.runs_gpu_kernels(logits):
+        results = {"grad_logits": native.allocate(logits), "grad_gates": native.allocate(gates)}
+        native.launch("node_intervention_backward", logits, fields, **results, results=kept[0], grad_losses=grad_losses)
+        return list(results.values())
+    grad_logits, slopes = native.allocate(logits.T), native.allocate(gates) if wanted[1] else None
+    fields["partial"] = gates.new_empty(fields["chunks"], gates.numel() * wanted[1], dtype=torch.float64)
     weights = grad_losses / logits.shape[0]
-    outputs = grad_logits, slopes if with_slopes else None
-    native.launch("node_intervention_backward", logits, *fields, native.dense(weights), partial, *outputs)
-    return grad_logits, slopes
+    native.launch("node_intervention_backward", logits, fields, weights=weights, grad_logits=grad_logits, slopes=slopes)
+    return grad_logits.T, None if slopes is None else grad_losses[:, None] * slopes
 
 
-node_intervention = define(
-    "node_intervention(Tensor logits, Tensor gates, Tensor target) -> Tensor",
-    _forward_kernel,
-    lambda logits, gates, target: gates.new_empty(gates.shape[0]),
+node_intervention = Operator(
+    "node_intervention",
+    "Tensor logits, Tensor gates, Tensor target",
+    reference=node_intervention_reference,
+    forward=_forward,
+    fake=_outputs,
+    backward=_backward,
+    differentiable=2,
+    serves_gpu=lambda logits, *_: logits.dtype == torch.float32 and logits.shape[1] <= _MOST_GPU_CLASSES,
 )
-_backward = define(
-    "node_intervention_backward(Tensor logits, Tensor gates, Tensor target, Tensor grad_losses, bool with_slopes)"
-    " -> (Tensor, Tensor)",
-    _backward_kernel,
-    lambda logits, gates, target, grad_losses, with_slopes: (
-        logits.new_empty(logits.shape[::-1]),
-        gates.new_empty(gates.shape if with_slopes else 0),
-    ),
-)
-
-
-def _save(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs)
-
-
-def _gradients(ctx: Any, grad_losses: Tensor) -> tuple[Tensor | None, ...]:
-    with_slopes = ctx.needs_input_grad[1]
-    grad_logits, slopes = _backward(*ctx.saved_tensors, grad_losses, with_slopes)
-    return grad_logits.t(), grad_losses[:, None] * slopes if with_slopes else None, None
-
-
-differentiate(node_intervention, _save, _gradients)

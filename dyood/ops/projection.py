@@ -1,5 +1,6 @@
 """The attention layer's queries, keys and values as one operator."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,8 +9,9 @@ from torch import Tensor
 from dyood.checks import check_index, check_shape
 from dyood.errors import InputError
 from dyood.ops import native
+from dyood.ops.dtypes import cast, to_kernel_dtype
 from dyood.ops.indexing import look_up
-from dyood.ops.library import cast, chunk_count, define, differentiate
+from dyood.ops.library import Gradients, Operator, Tensors, chunk_count
 
 
 def project_states(h: Tensor, time: Tensor, weight: Tensor, bias: Tensor, queries: int) -> tuple[Tensor, ...]:
@@ -24,9 +26,8 @@ def project_states(h: Tensor, time: Tensor, weight: Tensor, bias: Tensor, querie
     check_shape("time", time, h.shape[0])
     if not 0 <= queries <= h.shape[0]:
         raise InputError(f"queries must lie in [0, {h.shape[0]}], got {queries}")
-    if native.fuses_dense(h, weight, bias):
-        return _forward(h, cast(time, torch.int64), weight, bias, queries)
-    return project_states_reference(h, time, weight, bias, queries)
+    tensors, dtype = to_kernel_dtype(h=h, weight=weight, bias=bias)
+    return tuple(cast(part, dtype) for part in _projection(*tensors, cast(time, torch.int64), queries))
 
 
 def project_states_reference(h: Tensor, time: Tensor, weight: Tensor, bias: Tensor, queries: int) -> tuple[Tensor, ...]:
@@ -34,50 +35,36 @@ def project_states_reference(h: Tensor, time: Tensor, weight: Tensor, bias: Tens
     return tuple(torch.addmm(look_up(table, time[:rows]), h[:rows], matrix) for rows, matrix, table in parts)
 
 
-def _fields(h: Tensor, time: Tensor, weight: Tensor, bias: Tensor, queries: int) -> list[Any]:
+def _fields(h: Tensor, weight: Tensor, bias: Tensor, time: Tensor, queries: int) -> dict[str, Any]:
     (rows, width), times = h.shape, bias.shape[1]
-    chunks = chunk_count(rows, max(512, 4 * times), 64)
-    return [*map(native.dense, (h, weight, bias, time)), rows, queries, width, times, chunks]
+    sizes = dict(
+        rows=rows, queries=queries, width=width, times=times, chunks=chunk_count(rows, max(512, 4 * times), 64)
+    )
+    return dict(h=h, weight=weight, bias=bias, time=time, **sizes)
 
 
-def _output_shapes(h: Tensor, queries: int) -> list[tuple[int, ...]]:
-    return [(queries, h.shape[1]), h.shape, h.shape]
-
-
-def _forward_kernel(h: Tensor, time: Tensor, weight: Tensor, bias: Tensor, queries: int) -> tuple[Tensor, ...]:
+def _forward(h: Tensor, weight: Tensor, bias: Tensor, time: Tensor, queries: int) -> Tensors:
     check_index("time", time, bias.shape[1])
-    parts = tuple(native.allocate(h, shape) for shape in _output_shapes(h, queries))
-    native.launch("projection_forward", h, *_fields(h, time, weight, bias, queries), *parts, None, None, None)
-    return parts
+    q, k, v = native.allocate(h, (queries, h.shape[1])), native.allocate(h), native.allocate(h)
+    native.launch("projection_forward", h, _fields(h, weight, bias, time, queries), q=q, k=k, v=v)
+    return [q, k, v]
 
 
-def _backward_kernel(h: Tensor, time: Tensor, weight: Tensor, bias: Tensor, grads: list[Tensor]) -> tuple[Tensor, ...]:
-    fields = _fields(h, time, weight, bias, grads[0].shape[0])
-    grad_h, partials = native.allocate(h, h.shape), [h.new_empty(fields[-1], *each.shape) for each in (weight, bias)]
-    native.launch("projection_backward", h, *fields, *map(native.dense, grads), grad_h, *partials)
-    return grad_h, *(partial.sum(0) for partial in partials)
+def _backward(args: Sequence[Any], _: Tensors, grads: Tensors, wanted: Sequence[bool]) -> Gradients:
+    h, fields = args[0], _fields(*args)
+    grad_h, (weight, bias) = native.allocate(h), (h.new_empty(fields["chunks"], *each.shape) for each in args[1:3])
+    fields["grad_q"], fields["grad_k"], fields["grad_v"] = grads
+    native.launch("projection_backward", h, fields, grad_h=grad_h, grad_weight=weight, grad_bias=bias)
+    return grad_h, weight.sum(0), bias.sum(0)
 
 
-_forward = define(
-    "projection(Tensor h, Tensor time, Tensor weight, Tensor bias, SymInt queries) -> (Tensor, Tensor, Tensor)",
-    _forward_kernel,
-    lambda h, time, weight, bias, queries: tuple(map(h.new_empty, _output_shapes(h, queries))),
+_projection = Operator(
+    "projection",
+    "Tensor h, Tensor weight, Tensor bias, Tensor time, SymInt queries",
+    reference=lambda h, weight, bias, time, queries: project_states_reference(h, time, weight, bias, queries),
+    forward=_forward,
+    fake=lambda h, weight, bias, time, queries: [h.new_empty(n, h.shape[1]) for n in (queries, h.shape[0], h.shape[0])],
+    backward=_backward,
+    differentiable=3,
+    results=3,
 )
-_backward = define(
-    "projection_backward(Tensor h, Tensor time, Tensor weight, Tensor bias, Tensor[] grads)"
-    " -> (Tensor, Tensor, Tensor)",
-    _backward_kernel,
-    lambda h, time, weight, bias, grads: tuple(h.new_empty(tensor.shape) for tensor in (h, weight, bias)),
-)
-
-
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    ctx.save_for_backward(*inputs[:4])
-
-
-def _gradients(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-    grad_h, grad_weight, grad_bias = _backward(*ctx.saved_tensors, grads)
-    return grad_h, None, grad_weight, grad_bias, None
-
-
-differentiate(_forward, _save, _gradients)

@@ -10,29 +10,30 @@ from dyood.ops import (
     disentangled_attention,
     disentangled_attention_reference,
     native,
+    schedule,
 )
 
 
-def check(hood, heads=2, head_size=4, dtype=torch.float32, **options):
-    shapes = hood.query_shape, hood.key_shape, hood.key_shape
-    inputs = [torch.randn(*shape, heads, head_size).to(hood.device, dtype) for shape in shapes]
+def check(hood, heads=2, head_size=4, dtype=torch.float32, biased=False, **options):
+    shapes = [(*shape, heads, head_size) for shape in (hood.query_shape, hood.key_shape, hood.key_shape)]
+    inputs = [torch.randn(shape).to(hood.device, dtype) for shape in shapes + [(len(hood.edge_id), heads)] * biased]
     assert_matches(
-        lambda *qkv: disentangled_attention(*qkv, hood),
-        lambda *qkv: disentangled_attention_reference(*qkv, hood),
+        lambda q, k, v, *bias: disentangled_attention(q, k, v, hood, *bias),
+        lambda q, k, v, *bias: disentangled_attention_reference(q, k, v, hood, *bias),
         inputs,
         **options,
     )
 
 
-def by_definition(q, k, v, edge_index, edge_time, window, max_neighbors):
+def by_definition(q, k, v, bias, edge_index, edge_time, window, max_neighbors):
     z = torch.zeros(2, *q.shape, dtype=q.dtype)
-    edges = sorted(zip(edge_time.tolist(), *edge_index.tolist(), strict=True))
+    edges = sorted(zip(edge_time.tolist(), *edge_index.tolist(), range(len(bias)), strict=True))
     for t in range(q.shape[0]):
         for u in range(q.shape[1]):
-            seen = [(s, source) for s, source, target in edges if target == u and t - (window or t + 1) < s <= t]
+            seen = [(s, source, i) for s, source, target, i in edges if target == u and t - (window or t + 1) < s <= t]
             if seen:
-                times, nodes = map(list, zip(*seen[-(max_neighbors or len(seen)) :], strict=True))
-                score = (k[times, nodes] * q[t, u]).sum(-1, keepdim=True) / q.shape[-1] ** 0.5
+                times, nodes, rows = map(list, zip(*seen[-(max_neighbors or len(seen)) :], strict=True))
+                score = (k[times, nodes] * q[t, u]).sum(-1, keepdim=True) / q.shape[-1] ** 0.5 + bias[rows, :, None]
                 for branch, sign in enumerate((1, -1)):
                     z[branch, t, u] = ((sign * score).softmax(0) * v[times, nodes]).sum(0)
     return z
@@ -49,22 +50,51 @@ def by_definition(q, k, v, edge_index, edge_time, window, max_neighbors):
 )
 def test_follows_the_definition(nodes, snapshots, edges, window, max_neighbors, backend):
     edge_index, edge_time = random_edges(nodes, snapshots, edges)
-    q, k, v = torch.randn(3, snapshots, nodes, 2, 3, dtype=torch.float64)
-    expected = by_definition(q, k, v, edge_index, edge_time, window, max_neighbors)
+    q, k, v = torch.randn(3, snapshots, nodes, 2, 3)
+    bias = torch.randn(edges, 2)
+    expected = by_definition(q, k, v, bias, edge_index, edge_time, window, max_neighbors)
     with native.cpu_backend(backend):
         hood = DynamicNeighborhood(edge_index, edge_time, nodes, snapshots, window, max_neighbors)
         for attention in (disentangled_attention, disentangled_attention_reference):
-            torch.testing.assert_close(torch.stack(attention(q, k, v, hood)), expected)
+            torch.testing.assert_close(torch.stack(attention(q, k, v, hood, bias)), expected)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("dtype", "biased"), [(torch.float32, False), (torch.float32, True), (torch.float64, True)])
 @pytest.mark.parametrize(
     ("heads", "head_size"),
-    [(4, 4), (1, 1), (3, 2), (5, 4), (3, 5), (4, 8), (2, 12), (3, 16), (1, 20), (2, 32), (2, 64), (1, 130)],
+    [(4, 4), (1, 1), (3, 2), (5, 4), (3, 5), (4, 8), (2, 12), (3, 16), (1, 20), (2, 32), (2, 64), (2, 100), (1, 130)],
 )
-def test_head_shapes(kernel_device, heads, head_size, dtype):
+def test_head_shapes(kernel_device, heads, head_size, dtype, biased):
     hood = DynamicNeighborhood(*random_edges(20, 4, 900, kernel_device, hub_share=0.6), 25, 4)
-    check(hood, heads, head_size, dtype)
+    check(hood, heads, head_size, dtype, biased)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(("heads", "head_size"), [(7, 3), (4, 8), (3, 12), (5, 16), (3, 32), (2, 64), (1, 128)])
+def test_a_gpu_reads_narrow_numbers_itself(gpu, heads, head_size, dtype, monkeypatch):
+    launched, launch = set(), native.launch
+    monkeypatch.setattr(native, "launch", lambda *args: (launched.add(args[1].dtype), launch(*args)))
+    check(DynamicNeighborhood(*random_edges(20, 4, 300, gpu, hub_share=0.5), 25, 4), heads, head_size, dtype, True)
+    assert launched == {dtype}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("limits", [(None, None), (9, None), (None, 50)])
+def test_waves_bound_the_scratch_and_change_no_bit(gpu, limits, dtype, monkeypatch):
+    graph = (*random_edges(12, 40, 3000, gpu, hub_share=0.3), 12, 40, *limits)
+    whole = DynamicNeighborhood(*graph)
+    monkeypatch.setattr(schedule, "_LEAST_SCRATCH_ROWS", 1)
+    hood, rows = DynamicNeighborhood(*graph), 3 * 12 * 40
+    edges = [len(edge) for edge in hood.schedule[schedule.GPU_FIELDS.index("edge") :: len(schedule.GPU_FIELDS)]]
+    longest = int((hood.spans.end - hood.spans.begin).max())
+    assert len(edges) > 3
+    assert (
+        max(2 * count + 3 * slots for count, slots in zip(edges, hood.sizes[1:], strict=True))
+        < rows + 2.2 * longest + 70
+    )
+    qkv = torch.randn(3, 40, 12, 2, 8).to(gpu, dtype)
+    assert torch.equal(*(torch.stack(disentangled_attention(*qkv, each)) for each in (whole, hood)))
+    check(hood, 2, 8, dtype, biased=True)
 
 
 @pytest.mark.parametrize("window", [None, 1, 7])
@@ -87,8 +117,9 @@ def test_compact_rows_equal_the_full_form(kernel_device, window):
     node[:4] = 0
     hood = EdgeHistory(*graph).select(node, time)
     keys = hood.key_time, hood.key_node
-    compact = disentangled_attention(q[time, node], k[keys], v[keys], hood)
-    for got, full in zip(compact, disentangled_attention(q, k, v, DynamicNeighborhood(*graph)), strict=True):
+    bias = torch.randn(1500, 2, device=kernel_device)
+    compact = disentangled_attention(q[time, node], k[keys], v[keys], hood, bias[hood.edge_id])
+    for got, full in zip(compact, disentangled_attention(q, k, v, DynamicNeighborhood(*graph), bias), strict=True):
         torch.testing.assert_close(got, full[time, node])
     check(hood)
 
@@ -113,6 +144,7 @@ def test_extreme_scores_stay_in_their_own_group(kernel_device):
         lambda *kv: disentangled_attention(ones, *kv, hood),
         lambda *kv: disentangled_attention_reference(ones.double(), *kv, hood),
         [k, torch.randn_like(k)],
+        tolerance=1e-3,  # float32's spacing at 1e4
     )
 
 
@@ -176,6 +208,8 @@ def test_bad_graphs_are_named(name, change):
         ("v", torch.zeros(2, 3, 1, 4, dtype=torch.float64)),
         ("v", torch.zeros(2, 3, 1, 4, dtype=torch.int64)),
         ("k", torch.zeros(2, 3, 1, 4, device="meta")),
+        ("bias", torch.zeros(4, 1)),
+        ("bias", torch.zeros(5, 1, dtype=torch.int64)),
         ("hood", torch.zeros(2, 1)),
     ],
 )

@@ -1,8 +1,12 @@
 """What every operator promises: derivatives, compilation, autocast, strides, streams and determinism."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import pytest
 import torch
 from operator_checks import random_edges, values_and_gradients
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from dyood import ops
@@ -14,6 +18,12 @@ from dyood.ops.projection import project_states
 def attention(size, make):
     hood = ops.DynamicNeighborhood(*random_edges(size, 3, 8 * size, make(1).device, hub_share=0.2), size, 3)
     return lambda *qkv: ops.disentangled_attention(*qkv, hood), [make(3, size, 2, 4) for _ in range(3)]
+
+
+def biased_attention(size, make):
+    hood = ops.DynamicNeighborhood(*random_edges(size, 3, 8 * size, make(1).device, hub_share=0.2), size, 3, window=2)
+    inputs = [make(3, size, 2, 3), make(3, size, 2, 3), make(8 * size, 2)]
+    return lambda q, k, bias: ops.disentangled_attention(q, k, k * q, hood, bias), inputs
 
 
 def link_intervention(size, make):
@@ -37,13 +47,15 @@ def dense_layers(size, make):
 
     def function(h, weight, bias):
         q, k, v = project_states(h, time, weight, bias, size)
-        weights = FeedForwardWeights(weight[0], bias[0, 0], weight[1], *bias[1])
+        weights = FeedForwardWeights(
+            weight[:2].reshape(16, 32), bias[0, :2].flatten(), weight[1:].reshape(32, 16), *bias[1]
+        )
         return ops.pair_dot(feed_forward(q, k, weights), v, pairs)
 
-    return function, [make(size, 4), make(3, 4, 4) / 4, make(3, 3, 4) / 4]
+    return function, [make(size, 16), make(3, 16, 16) / 8, make(3, 3, 16) / 4]
 
 
-@pytest.fixture(params=[attention, link_intervention, node_intervention, laplacian, dense_layers])
+@pytest.fixture(params=[attention, biased_attention, link_intervention, node_intervention, laplacian, dense_layers])
 def case(request):
     """Builds (function, its differentiable inputs) of a given size."""
     return lambda size, device, dtype=torch.float32: request.param(
@@ -64,12 +76,86 @@ def test_gradcheck(case, kernel_device):
     assert torch.autograd.gradcheck(function, [tensor.requires_grad_() for tensor in inputs], fast_mode=True)
 
 
-def test_a_second_derivative_raises(case):
-    function, inputs = case(4, "cpu")
-    first = inputs[0].requires_grad_()
-    (grad,) = torch.autograd.grad(function(*inputs)[0].square().sum(), first, create_graph=True)
-    with pytest.raises(RuntimeError, match="differentiate twice"):
-        grad.sum().backward()
+def test_second_and_forward_derivatives(case, device):
+    function, inputs = case(4, device, torch.float64)
+    leaves = [tensor.requires_grad_() for tensor in inputs]
+    assert torch.autograd.gradgradcheck(function, leaves, fast_mode=True, check_fwd_over_rev=True)
+    assert torch.autograd.gradcheck(function, leaves, fast_mode=True, check_forward_ad=True, check_batched_grad=True)
+
+
+def as_loss(function):
+    def loss(*inputs):
+        outputs = function(*inputs)
+        return sum(out.square().sum() for out in (outputs if isinstance(outputs, tuple) else [outputs]))
+
+    return loss
+
+
+def by_reference(monkeypatch, compute):
+    with monkeypatch.context() as patch:
+        patch.setattr(native, "has_kernels", lambda tensor: False)
+        patch.setattr(native, "launch", None)
+        return compute()
+
+
+def test_a_gradient_penalty_has_its_whole_gradient(case, kernel_device, monkeypatch):
+    function, inputs = case(5, kernel_device)
+
+    def penalised(*leaves):
+        loss = as_loss(function)(*leaves)
+        return loss + sum(grad.square().sum() for grad in torch.autograd.grad(loss, leaves, create_graph=True))
+
+    expected = by_reference(monkeypatch, lambda: values_and_gradients(penalised, inputs))
+    for got, want in zip(values_and_gradients(penalised, inputs), expected, strict=True):
+        torch.testing.assert_close(got, want, rtol=0, atol=1e-4 * want.abs().max().item())
+
+
+def test_torch_func_agrees_with_finite_differences(case, device):
+    function, (x, *rest) = case(4, device, torch.float64)
+    step, direction = 1e-6, torch.randn_like(x)
+
+    def loss(x):
+        return as_loss(function)(x, *rest)
+
+    def slope(of):
+        return (of(x + step * direction) - of(x - step * direction)) / (2 * step)
+
+    def gradient(x):
+        return torch.autograd.grad(loss(x.requires_grad_()), x)[0]
+
+    close = partial(torch.testing.assert_close, rtol=1e-5, atol=1e-6)
+    close(torch.func.jvp(loss, (x,), (direction,))[1], slope(loss))
+    close(torch.func.grad(loss)(x), gradient(x.clone()))
+    close(torch.tensordot(torch.func.hessian(loss)(x), direction, x.dim()), slope(gradient))
+    close(torch.autograd.functional.hvp(loss, x, direction)[1], slope(gradient))
+    close(torch.func.vmap(loss)(torch.stack([x, x / 2])), torch.stack([loss(x), loss(x / 2)]))
+
+
+def test_a_traced_graph_keeps_its_forward_derivative(case):
+    function, inputs = case(4, "cpu", torch.float64)
+    traced, tangents = make_fx(function)(*inputs), tuple(map(torch.randn_like, inputs))
+    assert "dyood" in traced.code
+    torch.testing.assert_close(*(torch.func.jvp(each, tuple(inputs), tangents) for each in (traced, function)))
+
+
+def test_a_compiled_forward_derivative_is_right(case):
+    function, inputs = case(4, "cpu", torch.float64)
+
+    def derivative(*tangents):
+        return torch.func.jvp(function, tuple(inputs), tangents)[1]
+
+    torch.compiler.reset()
+    torch.testing.assert_close(torch.compile(derivative, backend="aot_eager")(*inputs), derivative(*inputs))
+
+
+def test_every_result_is_written(case, kernel_device):
+    function, inputs = case(40, kernel_device)
+    expected = values_and_gradients(function, inputs)
+    torch.use_deterministic_algorithms(True, warn_only=True)  # fills new memory with NaNs
+    try:
+        assert_identical(values_and_gradients(function, inputs), expected)
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 class RecordOperators(TorchDispatchMode):
@@ -83,8 +169,8 @@ class RecordOperators(TorchDispatchMode):
         return operator(*args, **(kwargs or {}))
 
 
-def test_opcheck(case, device):
-    function, inputs = case(6, device)
+def test_opcheck(case, device_kind):
+    function, inputs = case(6, device_kind)
     with RecordOperators() as recorder:
         values_and_gradients(function, inputs)
     assert any("backward" in operator.name() for operator, _ in recorder.calls)
@@ -102,12 +188,12 @@ def test_compiles_as_one_graph(case, device):
     torch.testing.assert_close(values_and_gradients(compiled, inputs), values_and_gradients(function, inputs))
 
 
-def test_autocast_keeps_float32_results(case, device):
-    function, inputs = case(6, device)
-    with torch.autocast(device.type, torch.bfloat16):
-        got = values_and_gradients(function, inputs)
-        mixed = values_and_gradients(function, [inputs[0].bfloat16(), *inputs[1:]])
+def test_autocast_keeps_float32_results(case, kernel_device):
+    function, inputs = case(6, kernel_device)
+    under_autocast = torch.autocast(kernel_device.type, torch.bfloat16)(function)
+    got = values_and_gradients(under_autocast, inputs)
     assert_identical(got, values_and_gradients(function, inputs))
+    mixed = values_and_gradients(under_autocast, [inputs[0].bfloat16(), *inputs[1:]])
     torch.testing.assert_close(mixed[0].float(), got[0], atol=0.1, rtol=0.05)
 
 
@@ -136,17 +222,15 @@ def test_any_number_of_threads_gives_the_same_bits(case, kernel_device):
 
 def test_a_device_without_kernels_runs_the_reference(case, monkeypatch):
     function, inputs = case(6, "cpu", torch.float64)
-    expected = values_and_gradients(function, inputs)
-    monkeypatch.setattr(native, "has_kernels", lambda device: False)
-    monkeypatch.setattr(native, "fuses_dense", lambda *tensors: False)
-    monkeypatch.setattr(native, "launch", None)
+    expected = by_reference(monkeypatch, lambda: values_and_gradients(function, inputs))
     torch.testing.assert_close(values_and_gradients(function, inputs), expected)
 
 
 def test_a_device_without_kernels_warns_once():
+    elsewhere = SimpleNamespace(is_cpu=False, is_meta=False, is_cuda=False, device=torch.device("xpu"))
     with pytest.warns(UserWarning, match="no xpu kernels") as caught:
-        assert not native.has_kernels(torch.device("xpu"))
-        assert not native.has_kernels(torch.device("xpu"))
+        assert not native.has_kernels(elsewhere)
+        assert not native.has_kernels(elsewhere)
     assert len(caught) == 1
 
 
@@ -156,8 +240,7 @@ def test_side_stream_and_graph_capture(case):
 
     def step():
         leaves = [tensor.detach().requires_grad_() for tensor in inputs]
-        outputs = function(*leaves)
-        loss = sum(out.square().sum() for out in (outputs if isinstance(outputs, tuple) else [outputs]))
+        loss = as_loss(function)(*leaves)
         return [loss.detach(), *torch.autograd.grad(loss, leaves)]
 
     expected, stream = step(), torch.cuda.Stream()

@@ -15,13 +15,13 @@ def make(request, kernel_device):
     return lambda *shape: torch.randn(shape, dtype=request.param).to(kernel_device)
 
 
-sizes = pytest.mark.parametrize(("rows", "width"), [(0, 4), (1, 3), (45, 16), (1100, 21), (70, 64)])
+sizes = pytest.mark.parametrize(("rows", "width"), [(0, 16), (1, 3), (45, 16), (1003, 32), (1100, 21), (70, 64)])
 
 
 @sizes
 @pytest.mark.parametrize("with_residual", [False, True])
 def test_feed_forward(make, rows, width, with_residual):
-    hidden = 2 * width + 1
+    hidden = 2 * width + width % 2
     shapes = [(width, hidden), (hidden,), (hidden, width), (width,), (width,), (width,)]
     inputs = [make(rows, width), *(make(*shape) for shape in shapes), *[make(rows, width)] * with_residual]
 

@@ -56,11 +56,19 @@ def test_the_gradient_of_the_variance_survives_cancellation(kernel_device, gate_
 
 
 @pytest.mark.parametrize("dtype", list(TOLERANCE))
-@pytest.mark.parametrize(("samples", "classes", "count"), [(1, 2, 1), (70, 5, 9), (700, 47, 12), (0, 3, 4), (9, 3, 0)])
+@pytest.mark.parametrize(
+    ("samples", "classes", "count"), [(1, 2, 1), (70, 5, 9), (700, 47, 12), (90, 7, 300), (0, 3, 4), (9, 3, 0)]
+)
 def test_nodes(kernel_device, samples, classes, count, dtype):
     logits, gates = 3 * torch.randn(samples, classes), torch.rand(count, classes)
     target = torch.randint(classes, (samples,), device=kernel_device)
     check(logits.to(kernel_device, dtype), gates.to(kernel_device, dtype), target)
+
+
+@pytest.mark.parametrize("classes", [1, 12, 13, 20, 21, 40, 41, 65, 90, 150, 161, 300, 349, 640, 641])
+def test_each_block_shape_for_classes(gpu, classes):
+    logits, gates = torch.randn(43, classes, device=gpu), torch.rand(5, classes, device=gpu)
+    check(logits, gates, torch.randint(classes, (43,), device=gpu))
 
 
 def test_huge_node_logits_and_fixed_gates(kernel_device):

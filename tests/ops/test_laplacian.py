@@ -8,7 +8,7 @@ from dyood.ops import PairIndex, laplacian_quadratic_form, laplacian_quadratic_f
 @pytest.mark.parametrize("dtype", list(TOLERANCE))
 @pytest.mark.parametrize(
     ("nodes", "count", "views", "rank"),
-    [(30, 90, 3, 5), (200, 2500, 4, 32), (50, 300, 9, 70), (5, 0, 2, 3), (5, 9, 0, 3), (5, 9, 2, 0)],
+    [(30, 90, 3, 5), (200, 2500, 4, 32), (50, 300, 9, 70), (40, 200, 5, 132), (5, 0, 2, 3), (5, 9, 0, 3), (5, 9, 2, 0)],
 )
 def test_matches_the_reference(kernel_device, nodes, count, views, rank, dtype):
     pairs, _ = random_edges(nodes, 1, count, kernel_device, hub_share=0.2)

@@ -1,0 +1,99 @@
+"""Sorting and searching of non-negative integers on any device, which is most of the cost of building an index.
+
+On the CPU the first few functions call NumPy on the same memory, where it takes a third to a thirtieth of torch's time.
+"""
+
+from typing import Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def sort(keys: Tensor) -> Tensor:
+    return torch.from_numpy(np.sort(keys.numpy())) if keys.is_cpu else keys.sort().values
+
+
+def search(ordered: Tensor, keys: Tensor, side: Literal["left", "right"] = "left") -> Tensor:
+    """How many of ``ordered`` are below each key, or on the right side, not above it."""
+    if ordered.is_cpu:
+        return torch.from_numpy(np.searchsorted(ordered.numpy(), keys.numpy(), side))
+    return torch.searchsorted(ordered.contiguous(), keys.contiguous(), side=side)
+
+
+def positions(mask: Tensor) -> Tensor:
+    return torch.from_numpy(np.flatnonzero(mask.numpy())) if mask.is_cpu else mask.nonzero()[:, 0]
+
+
+def divide(keys: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """Quotients and remainders."""
+    quotient = torch.from_numpy(keys.numpy() // max(1, size)) if keys.is_cpu else keys // max(1, size)
+    return quotient, keys.sub(quotient, alpha=size)
+
+
+def sort_with_order(keys: Tensor) -> tuple[Tensor, Tensor]:
+    """The sorted keys, and the stable order that sorts them."""
+    bits = len(keys).bit_length()
+    if not keys.is_cpu or int(keys.numpy().max(initial=0)) >> (63 - bits):
+        return keys.sort(stable=True)
+    # NumPy sorts values several times faster than positions, so each value carries its position in its low bits.
+    packed = keys.numpy().astype(np.int64, copy=False) << bits
+    packed |= np.arange(len(keys))
+    packed.sort()
+    return torch.from_numpy(packed >> bits), torch.from_numpy(packed & ((1 << bits) - 1))
+
+
+def take(values: Tensor, index: Tensor) -> Tensor:
+    """``values[index]``, in a third of the time."""
+    return values.index_select(0, index)
+
+
+def count_up(count: int, like: Tensor) -> Tensor:
+    return torch.arange(count, device=like.device)
+
+
+def offsets(counts: Tensor) -> Tensor:
+    """0, and then the running sums."""
+    return F.pad(counts.cumsum(0), (1, 0))
+
+
+def starts_of_runs(values: Tensor) -> Tensor:
+    """Whether each value differs from the one before it."""
+    starts = torch.ones_like(values, dtype=torch.bool)
+    torch.ne(values[1:], values[:-1], out=starts[1:])
+    return starts
+
+
+def sorted_unique(keys: Tensor) -> Tensor:
+    ordered = sort(keys)
+    return take(ordered, positions(starts_of_runs(ordered)))
+
+
+def contains(ordered: Tensor, keys: Tensor) -> Tensor:
+    """Whether each of ``keys`` is among ``ordered``."""
+    if len(ordered) == 0:
+        return torch.zeros_like(keys, dtype=torch.bool)
+    return ordered[search(ordered, keys).clamp_max_(len(ordered) - 1)] == keys
+
+
+def distinct(keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """As ``np.unique`` with its first positions and its inverse."""
+    ordered, order = sort_with_order(keys)
+    starts = starts_of_runs(ordered)
+    first = positions(starts)
+    return take(ordered, first), take(order, first), torch.empty_like(order).scatter_(0, order, starts.cumsum(0) - 1)
+
+
+def concatenated_ranges(start: Tensor, length: Tensor, step: int = 1, total: int | None = None) -> Tensor:
+    """``range(start[i], start[i] + step * length[i], step)`` for each i, end to end. ``total`` spares a GPU a wait."""
+    shifts = start.sub(length.cumsum(0) - length, alpha=step).repeat_interleave(length, output_size=total)
+    return shifts.add_(count_up(len(shifts), start), alpha=step)
+
+
+def rows_among(keys: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows of ``wanted`` in ``keys`` followed by the sorted missing ones, and those missing ones."""
+    values, row, inverse = distinct(torch.cat([keys, wanted]))
+    missing = positions(row >= len(keys))
+    row.scatter_(0, missing, count_up(len(missing), keys) + len(keys))
+    return take(row, inverse[len(keys) :]), take(values, missing)
