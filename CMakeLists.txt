@@ -12,6 +12,7 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 include_directories(csrc)
 pybind11_add_module(_native csrc/bindings.cpp)
+target_link_libraries(_native PRIVATE ${CMAKE_DL_LIBS})
 target_compile_definitions(_native PRIVATE DYOOD_CUDA_NOTE="${DYOOD_CUDA_NOTE}")
 
 function(add_backend name sources)

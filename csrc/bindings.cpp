@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "common/huge_pages.h"
-#include "common/kernel.h"
+#include "torch_interface.h"
 
 namespace py = pybind11;
 
@@ -24,20 +24,7 @@ DYOOD_DECLARE(cuda)
 
 namespace {
 
-ParallelFor parallel_for;
-
-py::object owned(PyObject* result) {
-  if (!result) throw py::error_already_set();
-  return py::reinterpret_steal<py::object>(result);
-}
-
-// An attribute's name, made once: a launch asks each tensor several things.
-struct Name {
-  PyObject* text;
-  explicit Name(const char* name) : text(PyUnicode_InternFromString(name)) {}
-  py::object of(py::handle tensor) const { return owned(PyObject_GetAttr(tensor.ptr(), text)); }
-  py::object call(py::handle tensor) const { return owned(PyObject_CallMethodNoArgs(tensor.ptr(), text)); }
-};
+py::object from_torch(const char* name) { return py::module_::import("torch").attr(name); }
 
 int64_t whole(py::handle number) {
   int64_t value = PyLong_AsLongLong(number.ptr());
@@ -45,20 +32,21 @@ int64_t whole(py::handle number) {
   return value;
 }
 
-// A kernel with its fields' names and dtypes as Python objects.
+// A kernel that takes its fields from a dict.
 class BoundKernel {
  public:
-  explicit BoundKernel(const Kernel& kernel) : kernel_(kernel) {
+  BoundKernel(const Kernel& kernel, const Torch& torch) : kernel_(kernel), torch_(torch) {
     for (int i = 0; i < kernel.field_count; ++i) {
       const Field& field = kernel.fields[i];
-      names_.push_back(owned(Name(std::string(field.name, std::strcspn(field.name, ",")).c_str()).text));
-      dtypes_.push_back(field.dtype ? py::object(py::module_::import("torch").attr(field.dtype)) : py::none());
+      names_.push_back(intern_(py::str(field.name, std::strcspn(field.name, ","))));
+      dtypes_.push_back(field.dtype ? torch.dtype_code(field.dtype) : -1);
     }
   }
 
   py::dict fields() const {
     py::dict types;
-    for (size_t i = 0; i < names_.size(); ++i) types[names_[i]] = dtypes_[i];
+    for (size_t i = 0; i < names_.size(); ++i)
+      types[names_[i]] = kernel_.fields[i].dtype ? from_torch(kernel_.fields[i].dtype) : py::none();
     return types;
   }
 
@@ -81,26 +69,27 @@ class BoundKernel {
       for (auto item : given)
         if (!fields().contains(item.first)) refuse(item.first, "is not one of its fields");
     py::gil_scoped_release unlocked;
-    kernel_.run(args, {parallel_for, threads, device, reinterpret_cast<void*>(stream)});
+    kernel_.run(args, {torch_.parallel_for, threads, device, reinterpret_cast<void*>(stream)});
   }
 
  private:
   // An input that is strided, or not aligned for vector loads, is copied.
   void place(size_t i, py::handle tensor, int device, int64_t* words, std::vector<py::object>& copies) const {
-    static const Name dtype("dtype"), get_device("get_device"), is_contiguous("is_contiguous"), data_ptr("data_ptr"),
-        nbytes("nbytes"), contiguous("contiguous"), clone("clone");
     const Field& field = kernel_.fields[i];
-    if (PyLong_Check(tensor.ptr()) || !dtype.of(tensor).is(dtypes_[i]))
+    auto unwrap = [&] { return reinterpret_cast<void*>(whole(py::getattr(tensor, cdata_))); };
+    void* inner = PyObject_TypeCheck(tensor.ptr(), (PyTypeObject*)tensor_type_.ptr()) ? unwrap() : nullptr;
+    if (!inner || torch_.dtype(inner) != dtypes_[i])
       refuse(names_[i], std::string("must be a tensor of ") + field.dtype);
-    if (whole(get_device.call(tensor)) != device) refuse(names_[i], "is on another device");
-    auto copy = [&](const Name& how) {
+    if (torch_.device(inner) != device) refuse(names_[i], "is on another device");
+    auto copy = [&](const char* how) {
       if (field.written) refuse(names_[i], "must be contiguous and aligned");
-      tensor = copies.emplace_back(how.call(tensor));
+      tensor = copies.emplace_back(tensor.attr(how)()), inner = unwrap();
     };
-    if (is_contiguous.call(tensor).ptr() != Py_True) copy(contiguous);
-    if ((*words = whole(data_ptr.call(tensor))) % 16) copy(clone), *words = whole(data_ptr.call(tensor));
-    if (!*words && whole(nbytes.of(tensor))) refuse(names_[i], "holds no data");
-    if (field.array_item_bytes) words[1] = whole(nbytes.of(tensor)) / field.array_item_bytes;
+    if (!torch_.is_contiguous(inner)) copy("contiguous");
+    if (uintptr_t(torch_.data(inner)) % 16) copy("clone");
+    words[0] = int64_t(torch_.data(inner));
+    if (!words[0] && torch_.numel(inner)) refuse(names_[i], "holds no data");
+    if (field.words_per_item) words[1] = torch_.numel(inner) / field.words_per_item;
   }
 
   [[noreturn]] void refuse(py::handle name, const std::string& fault) const {
@@ -108,15 +97,20 @@ class BoundKernel {
   }
 
   Kernel kernel_;
-  std::vector<py::object> names_, dtypes_;
+  Torch torch_;
+  py::object tensor_type_ = from_torch("Tensor"), intern_ = py::module_::import("sys").attr("intern");
+  py::object cdata_ = intern_("_cdata");
+  std::vector<py::object> names_;
+  std::vector<int32_t> dtypes_;
 };
 
 py::dict kernels_of(void (*export_kernels)(Export)) {
+  static const Torch torch(py::str(from_torch("_C").attr("__file__")));
   static py::handle filling;
   py::dict kernels;
   filling = kernels;
   export_kernels([](const Kernel& kernel) {
-    filling[py::make_tuple(kernel.name, py::module_::import("torch").attr(kernel.dtype))] = BoundKernel(kernel);
+    filling[py::make_tuple(kernel.name, from_torch(kernel.dtype))] = BoundKernel(kernel, torch);
   });
   return kernels;
 }
@@ -151,6 +145,5 @@ PYBIND11_MODULE(_native, module) {
       .def_property_readonly("fields", &BoundKernel::fields);
   module.attr("backends") = usable_backends();
   module.attr("cuda_note") = DYOOD_CUDA_NOTE;
-  module.def("use_thread_pool", [](uintptr_t address) { parallel_for = reinterpret_cast<ParallelFor>(address); });
   module.def("prefer_huge_pages", &prefer_huge_pages);
 }

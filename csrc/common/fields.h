@@ -17,8 +17,17 @@
 
 namespace dyood::DYOOD_BACKEND {
 
-// torch's name for a type. A record, such as a pair of positions, names the type of its members as Word.
-template <class T> constexpr const char* kDtype = kDtype<typename T::Word>;
+// A record, such as a pair of positions, names the type of its members as Word.
+template <class T, class = void> struct WordOf {
+  using type = T;
+};
+template <class T> struct WordOf<T, std::void_t<typename T::Word>> {
+  using type = typename T::Word;
+};
+template <class T> using Word = typename WordOf<std::remove_const_t<T>>::type;
+
+// torch's name for a type.
+template <class T> constexpr const char* kDtype = T::has_no_dtype;
 template <> inline constexpr const char* kDtype<float> = "float32";
 template <> inline constexpr const char* kDtype<double> = "float64";
 template <> inline constexpr const char* kDtype<int32_t> = "int32";
@@ -46,10 +55,10 @@ struct Fields {
     (next(type_of(members), &members), ...);
   }
 
-  template <class T> static Field type_of(T* const&) {
-    return {"", kDtype<std::remove_const_t<T>>, !std::is_const_v<T>};
+  template <class T> static Field type_of(T* const&) { return {"", kDtype<Word<T>>, !std::is_const_v<T>}; }
+  template <class T> static Field type_of(const Array<T>&) {
+    return {"", kDtype<Word<T>>, false, 0, sizeof(T) / sizeof(Word<T>)};
   }
-  template <class T> static Field type_of(const Array<T>&) { return {"", kDtype<T>, false, 0, sizeof(T)}; }
   static Field type_of(const int64_t&) { return {}; }
   static Field type_of(int64_t&&) = delete;  // a narrower number, converted
 };

@@ -22,7 +22,7 @@ struct Field {
   const char* name;  // runs up to a comma
   const char* dtype;
   bool written;
-  size_t offset, array_item_bytes;
+  size_t offset, words_per_item;
 };
 
 struct Kernel {

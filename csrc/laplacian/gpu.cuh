@@ -148,7 +148,7 @@ __global__ void __launch_bounds__(kThreads, 4) dot_pairs(const __grid_constant__
     for (int64_t base = blockIdx.x * kThreads; base < a.pairs; base += a.chunks * kThreads) {
       int64_t p = min(base + threadIdx.x, a.pairs - 1);
       int u = a.source[p], v = a.target[p];
-      float4 t{}, scale = roots[u] * roots[v], w = read_views(a, a.weight, p);
+      float4 t{}, scale = roots[u] * roots[v];
       for_products<R>(a, u, v, first, [&](int lane, const R& product) {
         float dots[4] = {};
         for (int k = 0; k < 4; ++k) {
@@ -160,7 +160,7 @@ __global__ void __launch_bounds__(kThreads, 4) dot_pairs(const __grid_constant__
       if (p != base + threadIdx.x) continue;
       t = t * scale + (first ? read_views(a, a.grad_weight, p) : float4{});
       write_views(a, a.grad_weight, p, t);
-      a.terms[blockIdx.y * a.pairs + p] = t * w;
+      a.terms[blockIdx.y * a.pairs + p] = t * read_views(a, a.weight, p);  // read earlier, the weights would spill
     }
   }
 }

@@ -44,19 +44,19 @@ def disentangled_attention(
         >>> torch.allclose(z_inv[0, 0], v[0, 1])  # at time 0, node 0 has one neighbour
         True
     """
+    if bias is None and _is_plain(q, k, v, hood):
+        return _attention(q, k, v, None, q.shape[-1], hood.spans, hood.schedule, hood.sizes)  # type: ignore[return-value]
     if not isinstance(hood, Neighborhood):
         raise TypeError(f"hood must be a DynamicNeighborhood or a CompactNeighborhood, got {type(hood).__name__}")
-    shape = q.shape if isinstance(q, Tensor) else ()
-    check_shape("q", q, *hood.query_shape, *(shape[-2:] if shape[:-2] == hood.query_shape else ("heads", "head_size")))
-    heads, head_size = shape[-2], shape[-1]
+    check_shape("q", q, *hood.query_shape, "heads", "head_size")
+    heads, head_size = q.shape[-2:]
     check_shape("k", k, *hood.key_shape, heads, head_size)
-    check_shape("v", v, *hood.key_shape, heads, head_size)
+    check_shape("v", v, *k.shape)
     if heads == 0 or head_size == 0:
-        raise InputError(f"q must have at least one head of at least one value, got shape {list(shape)}")
+        raise InputError(f"q must have at least one head of at least one value, got shape {list(q.shape)}")
     on_gpu = native.runs_gpu_kernels(q)
     (q, k, v), dtype = to_kernel_dtype(on_gpu, q=q, k=k, v=v)
-    if q.device != hood.device:
-        check_same_device(q=q, hood=hood.edge_id)
+    check_same_device(q=q, hood=hood.edge_id)
     if bias is not None:
         check_shape("bias", bias, hood.edge_id.shape[0], heads)
         check_floating(bias=bias)
@@ -68,6 +68,19 @@ def disentangled_attention(
     if padding:
         z_inv, z_var = z_inv[..., :head_size].contiguous(), z_var[..., :head_size].contiguous()
     return cast(z_inv, dtype), cast(z_var, dtype)
+
+
+def _is_plain(q: Tensor, k: Tensor, v: Tensor, hood: Neighborhood) -> bool:
+    """Whether the arguments are right and need no conversion. This takes a quarter of the checks' time."""
+    try:
+        *rows, heads, size = q.shape
+        fit = tuple(rows) == hood.query_shape and k.shape == v.shape == (*hood.key_shape, heads, size)
+        alike = (
+            q.dtype is k.dtype is v.dtype is torch.float32 and q.device == k.device == v.device == hood.edge_id.device
+        )
+    except (AttributeError, ValueError):
+        return False
+    return fit and alike and heads * size > 0 and size % 4 == 0
 
 
 def disentangled_attention_reference(
@@ -99,58 +112,73 @@ def _reference(
 
 
 def _normaliser(q: Tensor, spans: Tensors) -> Tensor:
-    return q.new_empty(spans[0].size(0), q.size(-2), 4, dtype=widened(q.dtype))
+    return q.new_empty(spans[0].numel(), q.shape[-2], 4, dtype=widened(q.dtype))
 
 
 def _fields(args: Sequence[Any], outputs: Tensors) -> dict[str, Any]:
-    (q, k, v, bias, head_size, *_), (z_inv, z_var, normaliser) = args, outputs
-    heads, stored = q.size(-2), q.size(-1)
-    sizes = {"heads": heads, "head_size": head_size, "keys": k.numel() // (heads * stored)}
-    return {"q": q, "k": k, "v": v, "bias": bias, "z_inv": z_inv, "z_var": z_var, "normaliser": normaliser, **sizes}
+    (q, k, v, bias, head_size, _, _, sizes), (z_inv, z_var, normaliser) = args, outputs
+    return {
+        "q": q,
+        "k": k,
+        "v": v,
+        "bias": bias,
+        "z_inv": z_inv,
+        "z_var": z_var,
+        "normaliser": normaliser,
+        "heads": q.shape[-2],
+        "head_size": head_size,
+        "keys": sizes[1],
+    }
 
 
-def _launches(fields: dict[str, Any], schedule: Tensors, sizes: list[int], backward: bool) -> Iterator[dict[str, Any]]:
-    """The fields of the CPU's one launch, or of each of a GPU's waves."""
-    if len(sizes) == 1:
-        fields.update(zip(CPU_FIELDS, schedule))  # noqa: B905
-        yield fields
-    normaliser, done = fields["normaliser"], 0
-    for wave, slots in enumerate(sizes[1:]):
-        fields.update(zip(GPU_FIELDS, schedule[wave * len(GPU_FIELDS) :]))  # noqa: B905
-        row, fields["normaliser"] = fields["q"].shape[-2:], normaliser[done:] if done else normaliser
-        fields["slots"] = normaliser.new_empty(slots, 1 if backward else 3, *row)
+def _waves(fields: dict[str, Any], schedule: Tensors, slots: list[int], backward: bool) -> Iterator[dict[str, Any]]:
+    """The fields of each of a GPU's launches."""
+    normaliser, row, done = fields["normaliser"], fields["q"].shape[-2:], 0
+    for wave, count in enumerate(slots):
+        fields.update(zip(GPU_FIELDS, schedule[wave * len(GPU_FIELDS) :], strict=False))
+        fields["normaliser"] = normaliser[done:] if done else normaliser
+        fields["slots"] = normaliser.new_empty(count, 1 if backward else 3, *row)
         if backward:
-            fields["edge_grads"] = normaliser.new_empty(fields["edge"].size(0), 2, *row)
+            fields["edge_grads"] = normaliser.new_empty(fields["edge"].shape[0], 2, *row)
         yield fields
-        done += fields["query"].size(0)
+        done += fields["query"].shape[0]
         fields.pop("slots"), fields.pop("edge_grads", None)  # the next wave reuses their memory
 
 
 def _forward(*args: Any) -> Tensors:
     q, _, _, _, _, spans, schedule, sizes = args
     outputs = [native.allocate(q), native.allocate(q), _normaliser(q, spans)]
-    for fields in _launches(_fields(args, outputs), schedule, sizes, False):
+    fields = _fields(args, outputs)
+    if len(sizes) == 2:
+        fields.update(zip(CPU_FIELDS, schedule))  # noqa: B905
         native.launch("attention_forward", q, fields)
+    else:
+        for wave in _waves(fields, schedule, sizes[2:], False):
+            native.launch("attention_forward", q, wave)
     return outputs
 
 
 def _backward(args: Sequence[Any], outputs: Tensors, grads: Tensors, wanted: Sequence[bool]) -> Gradients:
-    q, k, v, bias, _, _, schedule, sizes = args
+    q, _, _, _, _, _, schedule, sizes = args
     fields = _fields(args, outputs)
-    totals: list[Any] = [0, 0, 0]
     fields["grad_inv"], fields["grad_var"] = grads
-    fields["grad_q"] = native.allocate(q)
-    for _ in _launches(fields, schedule, sizes, True):
-        parts = [native.allocate(k), native.allocate(v), bias.new_zeros(bias.shape) if wanted[3] else None]
-        fields["grad_k"], fields["grad_v"], fields["grad_bias"] = parts
-        native.launch("attention_backward", q, fields)
-        if len(sizes) > 2:  # waves share keys and edges
-            totals = [
-                total if part is None else part.float().add_(total) for part, total in zip(parts, totals, strict=True)
-            ]
-    if len(sizes) > 2:
-        parts = [part if part is None else cast(total, part.dtype) for part, total in zip(parts, totals, strict=True)]
-    return fields["grad_q"], *parts
+    grad_q = fields["grad_q"] = native.allocate(q)
+    if len(sizes) == 2:
+        fields.update(zip(CPU_FIELDS, schedule))  # noqa: B905
+        return grad_q, *_launch_backward(fields, wanted[3])
+    waves = (_launch_backward(wave, wanted[3]) for wave in _waves(fields, schedule, sizes[2:], True))
+    totals = next(waves)
+    for parts in waves:  # waves share keys and edges
+        totals = [part if part is None else total.float().add_(part) for total, part in zip(totals, parts, strict=True)]
+    return grad_q, cast(totals[0], q.dtype), cast(totals[1], q.dtype), totals[2]
+
+
+def _launch_backward(fields: dict[str, Any], for_bias: bool) -> list[Any]:
+    k, bias = fields["k"], fields["bias"]
+    grads = [native.allocate(k), native.allocate(k), bias.new_zeros(bias.shape) if for_bias else None]
+    fields["grad_k"], fields["grad_v"], fields["grad_bias"] = grads
+    native.launch("attention_backward", k, fields)
+    return grads
 
 
 _attention = Operator(

@@ -61,7 +61,7 @@ class Operator:
         self._differentiable, self._results, self._first_kept = differentiable, results, 0 if keeps_results else results
         self._tensors = sum(each.split()[0] in ("Tensor", "Tensor?") for each in arguments.split(","))
         self._traced_forward = define(name, f"({arguments}) -> Tensor[]", forward, fake)
-        self._fake = fake
+        self._fake, self._no_gradients = fake, [None] * (arguments.count(",") + 2 - differentiable)
         if backward is not None:
             signature = f"({arguments}, Tensor[] kept, Tensor[] grads, bool[] wanted) -> Tensor[]"
             self._traced_backward = define(f"{name}_backward", signature, self._wanted_gradients, _fake_gradients)
@@ -106,17 +106,18 @@ class Operator:
         return outputs if traced else outputs[: self._results]
 
     def _run_backward(self, ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        saved, grads, wanted = ctx.saved_tensors, grads[: self._results], ctx.needs_input_grad[: self._differentiable]
+        saved, grads, wanted = ctx.saved_tensors, grads[: self._results], ctx.needs_input_grad
         args, kept = saved[: self._tensors] + ctx.others, saved[self._tensors :]
-        gradients: Gradients
         # Batched gradients have no storage.
         if torch.is_grad_enabled() or _transformed() or not all(map(torch._C._has_storage, grads)):
+            wanted = wanted[: self._differentiable]
             gradients = _spread(self._gradients_by_reference(args, grads, wanted), wanted)
         elif _traced(grads[0]):
+            wanted = wanted[: self._differentiable]
             gradients = _spread(self._traced_backward(*args, kept, grads, wanted), wanted)
         else:
             gradients = self._backward(args, kept, grads, wanted)  # type: ignore[misc]
-        return *gradients, *[None] * (len(args) + 1 - len(gradients))
+        return *gradients, *self._no_gradients
 
     def _gradients_by_reference(self, args: tuple[Any, ...], grads: Tensors, wanted: Sequence[bool]) -> Tensors:
         again = torch.is_grad_enabled()

@@ -1,6 +1,5 @@
 """Calls into the native module: the choice of backend, and kernels' arguments by name."""
 
-import ctypes
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -26,7 +25,6 @@ CPU_BACKENDS = tuple(name for name in _native.backends if name != "cuda")
 _HUGE_OUTPUT_BYTES = 4 << 20
 _cpu_backend = CPU_BACKENDS[0]
 _warned: set[str] = set()
-_native.use_thread_pool(ctypes.cast(ctypes.CDLL(torch._C.__file__).torch_parallel_for, ctypes.c_void_p).value or 0)
 
 
 @contextmanager

@@ -115,6 +115,7 @@ class Neighborhood:
     Attributes:
         query_shape, key_shape: the leading sizes of q and of k.
         edge_id: for each row of a bias, its edge's position in ``edge_index``.
+        spans, schedule, sizes: what the kernels read. The sizes are the pairs, the keys and each GPU wave's slots.
     """
 
     num_snapshots: int
@@ -124,12 +125,12 @@ class Neighborhood:
         self._schedule()
 
     def _schedule(self) -> None:
-        slots: list[int] = []
+        keys, slots = math.prod(self.key_shape), list[int]()
         if native.runs_gpu_kernels(self.edge_id):
-            self.schedule, slots = gpu_schedule(self.spans, math.prod(self.key_shape))
+            self.schedule, slots = gpu_schedule(self.spans, keys)
         else:
             self.schedule = cpu_schedule(self.spans)
-        self.sizes = [int((self.spans.end - self.spans.begin).sum()), *slots]
+        self.sizes = [int((self.spans.end - self.spans.begin).sum()), keys, *slots]
 
     @property
     def device(self) -> torch.device:

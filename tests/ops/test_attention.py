@@ -89,7 +89,7 @@ def test_waves_bound_the_scratch_and_change_no_bit(gpu, limits, dtype, monkeypat
     longest = int((hood.spans.end - hood.spans.begin).max())
     assert len(edges) > 3
     assert (
-        max(2 * count + 3 * slots for count, slots in zip(edges, hood.sizes[1:], strict=True))
+        max(2 * count + 3 * slots for count, slots in zip(edges, hood.sizes[2:], strict=True))
         < rows + 2.2 * longest + 70
     )
     qkv = torch.randn(3, 40, 12, 2, 8).to(gpu, dtype)
