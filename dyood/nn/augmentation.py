@@ -57,7 +57,7 @@ class SpectralAugmentation(nn.Module):
         ratio: the budget, as a share of the number of undirected edges. It bounds a view's expected number of flips.
         steps: steps of the ascent.
         step_size: length of the first step, in budgets. Longer steps drive the far views to the same flips.
-        rank: bound on the number of eigenpairs.
+        rank: bound on the number of eigenpairs of the large components. Small ones are solved in full.
         cap: bound on each flip's probability.
         non_edge_ratio: non-edges that may be added, per edge; see :func:`candidate_pairs`. With 0, views only remove.
         spend_budget: every view uses its whole budget. Without this, the variance is largest when about half of the

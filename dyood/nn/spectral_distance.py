@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from dyood.checks import check_same_device, check_shape
 from dyood.nn.candidates import CandidatePairs
+from dyood.nn.component_modes import ComponentModes
 from dyood.nn.spectrum import dense_laplacian, laplacian_eigenpairs
 from dyood.ops import PairIndex, laplacian_quadratic_form
 
@@ -15,12 +16,13 @@ class SpectralDistance(nn.Module):
     ``distance_k = |lambda(A + (1 - 2A) * probability_k) - lambda(A)| / |lambda(A)|``, in the Euclidean norm.
 
     By default ``lambda_j`` is the Rayleigh quotient ``u_j' L u_j`` of the changed Laplacian at an eigenvector of the
-    original one. The eigenvectors are found once, here, by :func:`laplacian_eigenpairs`. For a simple eigenvalue the
-    error is of second order in the change.
+    original one. The eigenvectors are found once, here: all of those of each component of up to 32 nodes, and for the
+    larger components their null vectors and what :func:`laplacian_eigenpairs` gives. For a simple eigenvalue the error
+    is of second order in the change.
 
     Args:
         candidates: the graph and the pairs that may flip, from :func:`candidate_pairs`.
-        rank: bound on the number of eigenpairs.
+        rank: bound on the number of the larger components' non-zero eigenpairs.
         exact: compare the whole sorted spectra instead. Each call then takes cubic time, and graphs with more than
             6,000 non-isolated nodes are refused.
         dtype: float32 or float64.
@@ -32,6 +34,7 @@ class SpectralDistance(nn.Module):
         tensor([0.0000, 0.3333])
     """
 
+    modes: ComponentModes | None
     basis: Tensor | None
     original: Tensor
 
@@ -40,7 +43,10 @@ class SpectralDistance(nn.Module):
     ) -> None:
         super().__init__()
         self._place(candidates)
-        basis = None if exact else laplacian_eigenpairs(candidates.edges, len(candidates.nodes), rank, dtype).vectors
+        self.modes, basis, device = None, None, candidates.pairs.device
+        if not exact:
+            self.modes = ComponentModes(candidates, dtype).to(device)
+            basis = laplacian_eigenpairs(self.modes.large_edges, len(candidates.nodes), rank, dtype).vectors.to(device)
         self.register_buffer("basis", basis)
         # Measured as the views are, so that rounding leaves no distance when nothing flips.
         self.register_buffer("original", self._spectrum(candidates.is_edge.to(dtype)[None])[0])
@@ -63,11 +69,11 @@ class SpectralDistance(nn.Module):
         self.candidates, self._index = candidates, PairIndex(candidates.pairs, len(candidates.nodes))
 
     def _spectrum(self, weights: Tensor) -> Tensor:
-        if self.basis is not None:
-            return laplacian_quadratic_form(self._index, weights, self.basis)
+        if self.modes is not None and self.basis is not None:
+            return torch.cat([self.modes(weights), laplacian_quadratic_form(self._index, weights, self.basis)], dim=1)
         pairs, num_nodes = self.candidates.pairs, len(self.candidates.nodes)
         return torch.stack([torch.linalg.eigvalsh(dense_laplacian(pairs, weight, num_nodes)) for weight in weights])
 
     def extra_repr(self) -> str:
-        kind = "exact=True" if self.basis is None else f"rank={len(self.original)}"
+        kind = "exact=True" if self.basis is None else f"eigenpairs={len(self.original)}"
         return f"nodes={len(self.candidates.nodes)}, pairs={len(self.candidates)}, {kind}"

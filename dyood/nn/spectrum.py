@@ -47,7 +47,7 @@ def laplacian_eigenpairs(
 
     The largest components share the rank in proportion to their sizes, and each gives its smallest and its largest
     non-zero eigenvalues in equal numbers. A graph with no more than ``rank`` of them gives all. Eigenvalue 0 is left
-    out: it stands once per component, and no flip moves it to first order. Isolated nodes get rows of zeros.
+    out: it stands once per component, where its vector is the root of the degrees. Isolated nodes get rows of zeros.
 
     Components of up to 512 nodes are solved densely. Larger ones are solved iteratively, aiming at residuals
     ``|L u - value u|`` below 1e-3. The work is done on the CPU, and the result is on the device of ``edge_index``.

@@ -1,14 +1,18 @@
+from pathlib import Path
+
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dyood.data import load_tables
 from dyood.errors import InputError
 from dyood.nn.augmentation import SpectralAugmentation
 from dyood.nn.budget import project_onto_budget
 from dyood.nn.candidates import candidate_pairs
 from dyood.nn.spectral_distance import SpectralDistance
 
+COLLAB = Path(__file__).parents[3] / "shared/data/collab/edges.csv"
 properties = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 
 
@@ -35,6 +39,24 @@ def test_the_ascent_raises_the_variance_and_gives_distinct_views(nodes, edges, e
     assert distance(end.probability).var() > 2 * distance(start.probability).var()
     assert torch.pdist(end.probability, p=1).min() > 0.2 * end.probability.sum(1).max()
     assert len({frozenset(links(view)) for view in end.sample(seeded())}) == 4
+
+
+def exact_gain(edges):
+    start, end = (fit(edges, num_views=3, steps=steps) for steps in (0, 15))
+    distance = SpectralDistance(end.candidates, exact=True)
+    return distance(end.probability).var() / distance(start.probability).var()
+
+
+def test_the_ascent_triples_the_exact_variance_among_many_small_components():
+    teams = random_graph(3000, 500).view(4, -1)
+    teams[2:, ::2] = teams[:2, ::2]  # half of them are pairs
+    assert exact_gain(teams[torch.triu_indices(4, 4, 1)].flatten(1)) > 3
+
+
+@pytest.mark.skipif(not COLLAB.is_file(), reason="needs COLLAB")
+@pytest.mark.parametrize("snapshot", [0, 4])
+def test_the_ascent_triples_the_exact_variance_on_collab(snapshot):
+    assert exact_gain(load_tables(COLLAB, holdout="field=Data Mining").graph.links(snapshot)) > 3
 
 
 @properties

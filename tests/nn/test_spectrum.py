@@ -60,9 +60,20 @@ def test_the_approximation_has_second_order_error_on_a_simple_spectrum():
     assert exact.original.diff().min() > 1e-3
     direction = torch.rand(len(candidates), generator=seeded(), dtype=torch.float64)
     probability = torch.tensor([[1e-3], [1e-4], [1e-5]], dtype=torch.float64) * direction
-    error = (rayleigh.eigenvalues(probability) - exact.eigenvalues(probability)[:, 1:]).norm(dim=1)
+    error = (rayleigh.eigenvalues(probability) - exact.eigenvalues(probability)).norm(dim=1)
     assert (error[:-1] / error[1:]).tolist() == pytest.approx([100, 100], rel=0.05)
     torch.testing.assert_close(rayleigh(probability), exact(probability), rtol=0.01, atol=0)
+
+
+def test_every_component_is_covered_and_a_flip_between_two_moves_an_eigenvalue_0():
+    edges = torch.cat([ring(40), ring(3, 40), ring(3, 43), ring(5, 46), torch.tensor([[51], [52]])], dim=1)
+    candidates = candidate_pairs(edges)
+    rayleigh, exact = (SpectralDistance(candidates, exact=flag, dtype=torch.float64) for flag in (False, True))
+    torch.testing.assert_close(rayleigh.original.sort().values, exact.original)
+    probability = 1e-5 * (torch.tensor([0, 51]) == candidates.pairs.T).all(1).double()[None]
+    moved, truly = (each.eigenvalues(probability)[0].sort().values[:5].sum() for each in (rayleigh, exact))
+    assert truly > 1e-6 and moved == pytest.approx(float(truly), rel=0.01)
+    assert len(SpectralDistance(candidates, rank=4).original) == 13 + 1 + 4
 
 
 def test_the_exact_distance_is_that_of_the_flipped_graph():
@@ -74,9 +85,9 @@ def test_the_exact_distance_is_that_of_the_flipped_graph():
     torch.testing.assert_close(distance[0], (after - before).norm() / before.norm())
 
 
-@pytest.mark.parametrize("exact", [False, True])
-def test_gradients(exact):
-    candidates = candidate_pairs(ring_with_chords(7, 5))
+@pytest.mark.parametrize(("exact", "size"), [(False, 7), (False, 33), (True, 7)])
+def test_gradients(exact, size):
+    candidates = candidate_pairs(ring_with_chords(size, 5))
     distance = SpectralDistance(candidates, exact=exact, dtype=torch.float64)
     probability = torch.rand(2, len(candidates), generator=seeded(), dtype=torch.float64).requires_grad_()
     assert torch.autograd.gradcheck(distance, probability)
