@@ -86,13 +86,16 @@ class EnvironmentModel(nn.Module):
         self.first, self.posterior = GraphConvolution(width, width), GraphConvolution(width, 2 * width)
         self.prior_first, self.prior = GraphConvolution(width, width), nn.Linear(width, 2 * width)
 
-    def forward(self, x: Tensor, hop: Hop, weight: Tensor, rows: Tensor, code: Tensor) -> tuple[Tensor, Tensor]:
-        """The environments of some rows, drawn in training, and their divergences from the prior."""
-        target, source = hop.pairs
-        scale = sum_by_group(weight, target, hop.targets).rsqrt()
-        weight = weight * gather_rows(scale, target) * gather_rows(scale, source)
-        posterior = gather_rows(self.posterior(self.first(x, hop, weight).relu(), hop, weight), rows)
-        prior = self.prior(gather_rows(self.prior_first(x, hop, weight), rows).relu() + code)
+    def forward(
+        self, x: Tensor, hop: Hop, present: Tensor, score: Tensor, rows: Tensor, code: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The environments of some rows, drawn in training, and their divergences from the prior.
+
+        ``present`` is 1 for the edges of ``hop`` to follow. Only the first convolution weights them by their ``score``.
+        """
+        plain, scored = _normalised(present, hop), _normalised(present * score, hop)
+        posterior = gather_rows(self.posterior(self.first(x, hop, scored).relu(), hop, plain), rows)
+        prior = self.prior(gather_rows(self.prior_first(x, hop, plain), rows).relu() + code)
         (mean, spread), (prior_mean, prior_spread) = posterior.chunk(2, dim=1), prior.chunk(2, dim=1)
         log_sd, prior_log_sd = F.logsigmoid(spread), F.logsigmoid(prior_spread)
         divergence = gaussian_kl((mean - prior_mean) / prior_log_sd.exp(), log_sd - prior_log_sd)
@@ -154,9 +157,16 @@ class CausalSubgraphEncoder(Encoder):
         kept = causal.nonzero().flatten()
         spatial = self.spatial(h, hop.pairs[:, link_edges[kept]], gather_rows(score, kept), past)
         z = self.temporal(spatial, recall)
-        weight = torch.ones_like(hop.weight).index_copy(0, link_edges, score * ~causal)
-        variant, divergence = self.environment(h, hop, weight, past[: len(z)], recall.code[: len(z)])
+        ones = torch.ones_like(hop.weight)
+        present, score = ones.index_fill(0, link_edges[kept], 0), ones.index_copy(0, link_edges, score)
+        variant, divergence = self.environment(h, hop, present, score, past[: len(z)], recall.code[: len(z)])
         return Encoding(z, variant, self.kl_weight * divergence)
+
+
+def _normalised(weight: Tensor, hop: Hop) -> Tensor:
+    target, source = hop.pairs
+    scale = sum_by_group(weight, target, hop.targets).rsqrt()
+    return weight * gather_rows(scale, target) * gather_rows(scale, source)
 
 
 def _link_edges(hop: Hop) -> Tensor:

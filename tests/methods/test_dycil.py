@@ -43,15 +43,15 @@ def test_remembers_the_history():
     assert reads(CausalSubgraphEncoder(5, causal_share=0.0), graph_of((0, 1, 1)), 0, 3) == {(0, 1), (0, 2), (0, 3)}
 
 
-def test_the_environment_is_a_gaussian_on_the_other_links():
+def test_the_environment_is_a_gaussian_on_the_other_links_whose_scores_weight_its_first_layer():
     encoder, x = CausalSubgraphEncoder(5, kl_weight=0.5).eval(), torch.randn(1, 6, 5)
     ends, _, score, causal = split(encoder, STAR, x, states_at(0))
-    adjacency = torch.eye(6).index_put(tuple(ends), score * ~causal)
-    scale = adjacency.sum(1).rsqrt()
-    adjacency, model, h = scale[:, None] * adjacency * scale, encoder.environment, encoder.embed(x[0])
+    model, h = encoder.environment, encoder.embed(x[0])
 
     def convolve(layer, rows):
-        return adjacency @ rows @ layer.weight.T + layer.bias
+        adjacency = torch.eye(6).index_put(tuple(ends), (score if layer is model.first else 1.0) * ~causal)
+        scale = adjacency.sum(1).rsqrt()
+        return scale[:, None] * adjacency * scale @ rows @ layer.weight.T + layer.bias
 
     mean, spread = convolve(model.posterior, convolve(model.first, h).relu()).chunk(2, dim=1)
     prior = model.prior(convolve(model.prior_first, h).relu() + time_code(torch.tensor([0]), 32)).chunk(2, dim=1)
