@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from dyood.data import States
-from dyood.data.datasets import DATASET_NAMES, collab, load_dataset
+from dyood.data import Dataset, DynamicGraph, States
+from dyood.data.datasets import DATASET_NAMES, catalog, collab, load_dataset
 from dyood.errors import InputError
 
 SHARED = Path(__file__).parents[3] / "shared/data"
@@ -158,7 +158,24 @@ def test_released_link_files(name, file, sizes, tmp_path):
     assert dataset.negatives["shifted"][2].tolist() == [[1], [3997]]
     assert dataset.negatives["graph"][0].shape == (2, 0)
     assert "pedges" not in dataset.summary()
-    assert ("The papers report" in dataset.summary()) == (name != "act")
+    assert ("The published data has" in dataset.summary()) == (name != "act")
+
+
+def test_yelps_negatives_have_their_ends_in_the_order_of_its_links(tmp_path):
+    data = released_links(24)
+    for part in ("train", "test"):
+        data[part]["nedges"][2] = torch.tensor([[5, 3990], [3991, 6]])
+    torch.save(data, tmp_path / "yelp")
+    for negatives in load_dataset("yelp", tmp_path).negatives.values():
+        assert negatives[2].tolist() == [[5, 6], [3991, 3990]]
+
+
+@pytest.mark.parametrize(("papers", "noted"), [(168_667, False), (168_195, True)])
+def test_arxivs_size_is_noted_only_if_it_is_not_the_real_files(papers, noted, monkeypatch):
+    graph = DynamicGraph(torch.tensor([[0], [1]]), torch.tensor([0]), num_nodes=papers, num_snapshots=20)
+    entry = catalog._CATALOG["ogbn-arxiv"]._replace(load=lambda _, split: Dataset(graph, split))
+    monkeypatch.setitem(catalog._CATALOG, "ogbn-arxiv", entry)
+    assert bool(load_dataset("ogbn-arxiv").notes) == noted
 
 
 def test_released_synthetic_files_have_changing_features_and_no_hold_out(tmp_path):

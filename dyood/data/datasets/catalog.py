@@ -43,7 +43,7 @@ _CATALOG = {
     "yelp": _released_links("yelp", (15, 1, 8), 13_095, num_sources=3972),
     "act": _released_links("act", (20, 2, 8), None),
     "aminer": _Entry(partial(released.load_aminer, length=17), (11, 3, 3), "node", 2001, 43_141),
-    "ogbn-arxiv": _Entry(released.load_arxiv, (11, 3, 6), "node", released.ARXIV_YEARS[0], 168_195),
+    "ogbn-arxiv": _Entry(released.load_arxiv, (11, 3, 6), "node", released.ARXIV_YEARS[0], 168_667),
 }
 DATASET_NAMES = tuple(_CATALOG)
 
@@ -66,6 +66,6 @@ def load_dataset(name: str, root: str | Path | None = None, *, split: Sequence[f
     dataset = entry.load(Path("data" if root is None else root).expanduser(), parts)
     notes = dataset.notes
     if entry.published_nodes not in (None, dataset.graph.num_nodes):
-        notes += (f"The papers report {entry.published_nodes:,} nodes, so this is not exactly their graph.",)
+        notes += (f"The published data has {entry.published_nodes:,} nodes, so this is not exactly that graph.",)
     schema = replace(Schema.default(dataset.graph), timeline=Timeline(origin=entry.first_time))
     return replace(dataset, schema=schema, notes=notes)

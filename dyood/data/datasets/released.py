@@ -31,6 +31,8 @@ def load_links(root: Path, split: Split, *, file: str, length: int, num_sources:
             graph = graphs[name] = _graph(part["edge_index_list"], length, features=data["x"], num_sources=num_sources)
             negatives[name] = _pair_lists(part["nedges"], length)
             check_index("nedges", torch.cat(negatives[name], dim=1), graph.num_nodes)
+            if num_sources is not None:  # the file has both orders, and a bipartite head reads the source first
+                negatives[name] = [pairs.sort(dim=0).values for pairs in negatives[name]]
             if not torch.equal(_graph(part["pedges"], length, num_nodes=graph.num_nodes).keys, graph.keys):
                 notes = ["The file's pedges differ from its edge_index_list; the latter are the links that are scored."]
     if torch.equal(graphs["graph"].keys, graphs["shifted"].keys):  # The synthetic sets hold nothing out.
