@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -57,13 +58,11 @@ def _num_nodes(data: Data, pairs: Tensor) -> int:
 
 def to_data_list(graph: DynamicGraph) -> list[Data]:
     """One ``Data`` a snapshot, with undirected links in both directions and ``y`` = -1 for unlabelled nodes."""
-    from torch_geometric.data import Data
-
-    nodes, snapshots = torch.arange(graph.num_nodes), []
+    pyg, nodes, snapshots = _pyg_data(), torch.arange(graph.num_nodes), []
     for time in range(graph.num_snapshots):
         links = graph.links(time)
         edge_index = links.clone() if graph.directed else torch.cat([links, links.flip(0)], dim=1)
-        data = Data(edge_index=edge_index, num_nodes=graph.num_nodes)
+        data = pyg.Data(edge_index=edge_index, num_nodes=graph.num_nodes)
         if graph.features is not None:
             data.x = graph.features.at(nodes, torch.full_like(nodes, time))
         if (labels := graph.labels) is not None:
@@ -88,7 +87,13 @@ def from_temporal_data(events: TemporalData, *, every: float | None = None, **op
 
 def to_temporal_data(graph: DynamicGraph) -> TemporalData:
     """One event a link, in order of time, with its snapshot as ``t``."""
-    from torch_geometric.data import TemporalData
-
     source, target = graph.edge_index.clone()
-    return TemporalData(src=source, dst=target, t=graph.edge_time.clone())
+    return _pyg_data().TemporalData(src=source, dst=target, t=graph.edge_time.clone())
+
+
+def _pyg_data() -> ModuleType:
+    try:
+        import torch_geometric.data
+    except ImportError as error:
+        raise InputError("exporting to PyG needs dyood's pyg extra: pip install torch-geometric") from error
+    return torch_geometric.data
