@@ -71,9 +71,9 @@ def test_the_generator_learns_and_supplies_replacements():
     trainer.fit()
     assert not torch.allclose(before, generator.decoder.weight, atol=1e-2)
     trainer.objective.generated_share = 0.5
-    variant = torch.full((5, encoder.channels, encoder.width // encoder.channels), 7.0)
-    donors = trainer.objective._donors(variant, torch.arange(5)[None])
-    assert (donors == 7).float().mean() == pytest.approx(0.5, abs=0.05)
+    variant = torch.full((5, encoder.channels, encoder.width // encoder.channels), 7.0, device=trainer.device)
+    donors = trainer.objective._donors(variant, torch.arange(5, device=trainer.device)[None])
+    assert float((donors == 7).float().mean()) == pytest.approx(0.5, abs=0.05)
 
 
 def test_the_objective_refuses_an_encoder_without_channels():
