@@ -8,13 +8,14 @@ from importlib import import_module
 
 from dyood.checks import check_choice
 from dyood.errors import InputError
+from dyood.methods.code_digest import code_digest
 from dyood.methods.method import Method, Setting, Settings, declared_settings, parse_setting
 from dyood.methods.scaling import FeatureScaler
 
 DEFAULT_METHOD = "robust"
 
 # A method is the attribute of its name, in capitals, of a module in this package. Modules load when they are first
-# used, because PyG takes seconds to import.
+# used, which keeps start-up short.
 TRAINED = (
     *("erm", "dida", "idida", "dspa"),
     *("gae", "vgae", "gcrn", "evolvegcn", "dysat", "irm", "vrex", "groupdro", "eerm"),
@@ -26,6 +27,7 @@ RULES = {
 }
 _MODULES = {name: name for name in TRAINED} | {name: f"{task}_rules" for task in RULES for name in RULES[task]}
 _registered: dict[str, Method] = {}
+_digests: dict[str, str] = {}
 
 
 def register_method(name: str, method: Method) -> None:
@@ -33,6 +35,22 @@ def register_method(name: str, method: Method) -> None:
     if not (name.isidentifier() and name.isascii()) or name in _MODULES:
         raise InputError(f"a new method needs a name of letters, digits and _ that dyood does not use, got {name!r}")
     _registered[name] = method
+    _digests.pop(name, None)
+
+
+def plugin_digests(*names: str) -> dict[str, str]:
+    """A digest of the code of each of these methods that is the user's own."""
+    own = {name: _registered[name] for name in names if name in _registered}
+    for name, method in own.items():
+        if name not in _digests:  # taken once, since training may change the globals that the code reads
+            _digests[name] = code_digest(method.encoder, method.objective, method.link_head, method.node_head)
+    return {name: _digests[name] for name in own}
+
+
+def former_settings(saved: Settings) -> Settings:
+    """The settings that an encoder has gained since a run was saved, at the values that give that run's model."""
+    former = getattr(get_method(str(saved["encoder"])).encoder, "former_settings", {})
+    return {key: value for key, value in former.items() if key not in saved}
 
 
 def method_names() -> list[str]:

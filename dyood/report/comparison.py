@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,20 +9,33 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from dyood.atomic import write_atomically
 from dyood.checks import check_count
 from dyood.data.dataset import Dataset
+from dyood.data.output import write_table
 from dyood.errors import InputError
 from dyood.methods.method import Setting
+from dyood.report import comparison_folder
 from dyood.report.standings import PART_NAMES, Spread, Standing, choose_standings, verdicts
 from dyood.report.trials import Outcome, plan_trials, run_trial
-from dyood.training import folder as files
 from dyood.training.devices import choose_device, gather_from_ranks, world
+from dyood.training.folder import reserved
 
 _LATEX = {char: rf"\{char}" for char in "&%$#_{}"} | {"±": r"$\pm$", "\\": r"\textbackslash{}"}
 _LATEX |= {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+# Each task's metrics beside its main one: those that the table shows, under their names, and those only in results.csv.
+_SHOWN = {
+    "link": {"precision@10": "P@10", "recall@10": "R@10", "ndcg@10": "NDCG@10"},
+    "node": {"macro_f1": "macro-F1", "auc": "AUC"},
+}
+_RECORDED = {"link": ("average_precision", "mrr", "hits@10"), "node": ("average_precision", "majority_accuracy")}
+_MEANINGS = {
+    "link": "P@10, R@10 and NDCG@10 are the precision, recall and NDCG of ten suggestions among all known nodes.",
+    "node": "Macro-F1 and AUC show whether rare classes are found, which accuracy hides.",
+}
 
 
 @dataclass(frozen=True)
@@ -56,14 +67,18 @@ class Comparison:
         seeds = sorted({outcome.trial.seed for outcome in self.outcomes})
         text = (
             f"{self.metric} in percent: mean ± standard deviation over seeds {', '.join(map(str, seeds))}. Validation "
-            "alone chose epochs and settings, and orders the rows. Time and added memory are means per run."
+            "alone chose epochs and settings, and orders the rows. Time and added memory are means per run. "
+            f"{_MEANINGS[self.dataset.task]} They are means in percent, for the part to their left; a dash marks one "
+            "that a run does not have."
         )
         negatives = next((each.metrics["negatives"] for each in self.outcomes if "negatives" in each.metrics), None)
         return text + (f" All methods meet the same {negatives} negatives." if negatives else "")
 
     def table(self) -> list[list[str]]:
         """A header, then a row per method."""
-        rows = [["method", *(PART_NAMES[part] for part in self.parts), "seconds", "memory (MB)", "notes"]]
+        shown = _SHOWN[self.dataset.task]
+        names = [name for part in self.parts[1:] for name in (PART_NAMES[part], *shown.values())]
+        rows = [["method", "validation", *names, "seconds", "memory (MB)", "notes"]]
         for standing in self.standings:
             runs = standing.outcomes
             costs = Spread.of(run.seconds for run in runs), Spread.of(run.memory_mb for run in runs)
@@ -73,7 +88,10 @@ class Comparison:
                 runs[0].trial.point,
                 f"{failed} of {len(runs)} failed" * bool(failed),
             ]
-            scores = [_percent(standing.score(part), standing.untrained) for part in self.parts]
+            scores = []
+            for part in self.parts:
+                scores.append(_percent(standing.score(part), standing.untrained))
+                scores += [_mean_of_all_seeds(standing, part, metric) for metric in shown if part != "validation"]
             cost_cells = [
                 f"{cost.mean:.{digits}f}" if cost else "-" for cost, digits in zip(costs, (1, 0), strict=True)
             ]
@@ -98,10 +116,8 @@ class Comparison:
         trial = outcome.trial
         record: dict[str, Any] = {"method": trial.method, "seed": trial.seed}
         record |= {part: outcome.score(part) for part in self.parts}
-        others = ("average_precision", "mrr", "hits@10") if self.dataset.task == "link" else ("macro_f1",)
-        record |= {
-            f"{part}_{name}": outcome.metrics.get(part, {}).get(name) for part in self.parts[1:] for name in others
-        }
+        others = *_RECORDED[self.dataset.task], *_SHOWN[self.dataset.task]
+        record |= {f"{part}_{name}": outcome.score(part, name) for part in self.parts[1:] for name in others}
         record |= {name: outcome.metrics.get(name) for name in ("epochs", "best_epoch")}
         record |= {"seconds": outcome.seconds, "memory_mb": outcome.memory_mb, "settings": trial.point}
         return record | {"run": trial.path.as_posix(), "error": outcome.error}
@@ -109,13 +125,12 @@ class Comparison:
     def write(self, out: Path) -> None:
         from dyood.report.comparison_page import write_comparison_page
 
-        text, records = io.StringIO(), self.rows()
-        writer = csv.DictWriter(text, list(records[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(records)
-        write_atomically(out / "results.csv", text.getvalue().encode())
-        write_atomically(out / "results.tex", _latex(self.table()).encode())
-        write_comparison_page(self, out / "report.html")
+        comparison_folder.check_results_replaceable(out)
+        records = self.rows()
+        columns = {name: np.array([record[name] for record in records], object) for name in records[0]}
+        write_table(columns, out / comparison_folder.TABLE)
+        write_atomically(out / comparison_folder.LATEX, _latex(self.table()).encode())
+        write_comparison_page(self, out / comparison_folder.REPORT)
 
 
 def compare(
@@ -143,26 +158,21 @@ def compare(
     check_count(1, seeds=len(seeds))
     if empty := [key for key, values in (grid or {}).items() if not len(values)]:
         raise InputError(f"the grid has no values for {', '.join(empty)}")
-    out, chosen_device, data = Path(out), choose_device(device), files.fingerprint(dataset)
+    out, chosen_device, (rank, world_size) = Path(out), choose_device(device), world()
     trials = plan_trials(methods, dataset.task, seeds, settings or {}, grid or {})
-    if not (out / "runs").is_dir():
-        files.check_vacant(out, "a dyood comparison")
-    for trial in trials:
-        wanted = {"method": trial.method, "seed": trial.seed, "settings": trial.settings, "data": data}
-        files.RunFolder(out / trial.path).check_usable(wanted, resume=True, overwrite=False)
-    rank, world_size = world()
-    gather_from_ranks(None)  # no rank writes before all have looked
-    (out / "runs").mkdir(parents=True, exist_ok=True)
-
-    outcomes = []
-    for trial in trials[rank::world_size]:
-        outcomes.append(run_trial(dataset, trial, out, chosen_device, progress and world_size == 1))
-        if progress and outcomes[-1].error:
-            print(f"{trial.path} failed: {outcomes[-1].error}", file=sys.stderr)
-    by_rank = gather_from_ranks(outcomes)
-    comparison = Comparison(dataset, [by_rank[i % world_size][i // world_size] for i in range(len(trials))])
-    if rank == 0:
-        comparison.write(out)
+    with reserved(out):
+        comparison_folder.check_folder(out)
+        trials = comparison_folder.continue_trials(out, dataset, trials, [*(settings or {}), *(grid or {})])
+        gather_from_ranks(None)  # no rank writes before all have looked
+        outcomes = []
+        for trial in trials[rank::world_size]:
+            outcomes.append(run_trial(dataset, trial, out, chosen_device, progress and world_size == 1))
+            if progress and outcomes[-1].error:
+                print(f"{trial.path} failed: {outcomes[-1].error}", file=sys.stderr)
+        by_rank = gather_from_ranks(outcomes)
+        comparison = Comparison(dataset, [by_rank[i % world_size][i // world_size] for i in range(len(trials))])
+        if rank == 0:
+            comparison.write(out)
     return comparison
 
 
@@ -170,6 +180,13 @@ def _percent(score: Spread | None, exact: bool) -> str:
     if score is None:
         return "-"
     return f"{100 * score.mean:.2f}" + ("" if exact or score.deviation is None else f" ± {100 * score.deviation:.2f}")
+
+
+def _mean_of_all_seeds(standing: Standing, part: str, metric: str) -> str:
+    """A run that is older than a metric lacks it, and a mean of the other seeds would pass for that of all."""
+    if any(metric not in outcome.metrics.get(part, {}) for outcome in standing.succeeded):
+        return "-"
+    return _percent(standing.score(part, metric), exact=True)
 
 
 def _latex(table: list[list[str]]) -> str:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dyood.report import page
+from dyood.report.comparison_folder import TITLE
 from dyood.report.standings import PART_NAMES, Standing
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ _RULE_COLOR = "#777777"
 
 
 def write_comparison_page(comparison: Comparison, path: Path) -> None:
-    page.write_page(path, "Comparison of methods", _Page(comparison).blocks())
+    page.write_page(path, TITLE, _Page(comparison).blocks())
 
 
 class _Page:

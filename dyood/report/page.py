@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dyood.atomic import write_atomically
+from dyood.atomic import check_replaceable, write_atomically
 from dyood.errors import InputError
 
 if TYPE_CHECKING:
@@ -117,17 +117,18 @@ def figure(draw: Callable[[Figure], object], caption: str, *, height: float = 3.
     return element("figure", tag, element("figcaption", caption))
 
 
+def beginning(title: str) -> str:
+    """How a page starts. dyood knows its earlier pages by this, so it must not change."""
+    meta = '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+    return f'<!doctype html>\n<html lang="en"><head>{meta}{element("title", title)}<style>'
+
+
 def write_page(path: Path, title: str, blocks: Iterable[str]) -> Path:
-    """Write the page atomically, making its folder, and return ``path``."""
-    head = element(
-        "head",
-        Html('<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'),
-        element("title", title),
-        element("style", Html(_CSS)),
-    )
-    page = element("html", head, element("body", element("h1", title), *blocks), lang="en")
+    """Write the page atomically, making its folder, and return ``path``. It replaces only a page of the same title."""
+    check_replaceable(path, re.escape(beginning(title)), f"dyood's page {title!r}")
+    body = element("body", element("h1", title), *blocks)
     try:
-        write_atomically(path, f"<!doctype html>\n{page}\n".encode())
+        write_atomically(path, f"{beginning(title)}{_CSS}</style></head>{body}</html>\n".encode())
     except OSError as error:
         raise InputError(f"cannot write {path} ({error.strerror}); choose a folder that you can write to") from error
     return path

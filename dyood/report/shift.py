@@ -31,7 +31,7 @@ _DEFINITIONS = (
 
 
 def shift_report(dataset: Dataset, out_dir: str | Path) -> Path:
-    """Write ``out_dir/report.html``, one self-contained page, and return its path.
+    """Write ``out_dir/report.html``, one self-contained page, and return its path. Only a shift report is replaced.
 
     It plots links, degrees, new nodes, repeated links, spectral distance and feature drift over time. It compares the
     training snapshots with the test snapshots and the held-out graph, and the eight largest link groups

@@ -44,8 +44,8 @@ class Standing:
     def succeeded(self) -> list[Outcome]:
         return [outcome for outcome in self.outcomes if not outcome.error]
 
-    def score(self, part: str) -> Spread | None:
-        return Spread.of(outcome.score(part) for outcome in self.outcomes)
+    def score(self, part: str, metric: str | None = None) -> Spread | None:
+        return Spread.of(outcome.score(part, metric) for outcome in self.outcomes)
 
     def mean(self, part: str) -> float:
         score = self.score(part)

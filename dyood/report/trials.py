@@ -49,10 +49,10 @@ class Outcome:
     memory_mb: float | None = None
     error: str = ""
 
-    def score(self, part: str) -> float | None:
-        """The AUC or accuracy of "validation", "test" or "shifted"."""
+    def score(self, part: str, metric: str | None = None) -> float | None:
+        """A metric of "validation", "test" or "shifted": by default a node run's accuracy, and a link run's AUC."""
         scores = self.metrics.get(part, {})
-        return scores.get("auc", scores.get("accuracy"))
+        return scores.get(metric or ("accuracy" if "accuracy" in scores else "auc"))
 
 
 def plan_trials(

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
-import shutil
+from collections.abc import Container, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -13,55 +14,97 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from dyood.atomic import write_atomically
-from dyood.data.dataset import Dataset
+from dyood.atomic import locked, write_atomically
+from dyood.data.storage import load_graph
 from dyood.errors import InputError
+from dyood.methods.method import Settings
+from dyood.methods.registry import former_settings
+from dyood.training.devices import gather_from_ranks, world
+from dyood.training.identity import differences, ids_digest
 
 FORMAT_VERSION = 1
 DESCRIPTION, HISTORY, LOG = "run.json", "history", "log.csv"
 CHECKPOINT, WEIGHTS = "checkpoint.safetensors", "weights.safetensors"
 METRICS = "metrics.json"  # written last, so it marks a finished run
+REPLACEMENT = ".dyood-replacement"  # a run folder within the one that it is to replace
+_DESCRIBED = {"format", "dyood", "method", "seed", "settings", "data", "problem", "schema"}
 
 
 class RunFolder:
-    """Reads and writes one run's files. Each write is atomic."""
+    """Reads and writes one run's files. Each write is atomic.
+
+    A replacement is the run from the moment that it is finished, so a swap that is cut short shows no mix of the two.
+    """
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+        self.path = Path(path, REPLACEMENT) if Path(path, REPLACEMENT, METRICS).exists() else Path(path)
 
     def has(self, name: str) -> bool:
         return (self.path / name).exists()
 
-    def check_usable(self, description: dict[str, Any], resume: bool, overwrite: bool) -> None:
-        """Refuse a folder that holds anything but this same run, unless asked to replace that run."""
+    def is_run(self) -> bool:
+        """Whether dyood wrote this folder's run.json. Other programs use that name too."""
+        try:
+            return self.read_json(DESCRIPTION).keys() >= _DESCRIBED
+        except InputError:
+            return False
+
+    def destination(self, wanted: dict[str, Any], resume: bool, overwrite: bool) -> RunFolder:
+        """The folder to train the described run in: this one, or its replacement. Nothing is written."""
         if resume and overwrite:
             raise InputError("give --resume or --overwrite, not both")
-        if not self.has(DESCRIPTION):
-            check_vacant(self.path, "a dyood run")
-        elif resume:
-            if changed := differences(self.description(), description):
-                raise InputError(f"cannot resume {self.path}, which was started with other {'; '.join(changed)}")
-        elif not overwrite:
+        if not self.is_run():
+            # Hidden files, such as a killed write's draft, do not count.
+            if any(self.path.glob("[!.]*")):
+                raise InputError(f"{self.path} exists and is not a dyood run; give --out a new or empty folder")
+            return self
+        replacement = RunFolder(self.path / REPLACEMENT)
+        if overwrite:
+            self._stored_description()  # a later format may have files that this one would leave behind
+            return replacement
+        if not resume:
             state = "a finished run" if self.has(METRICS) else "an unfinished run, which --resume continues"
+            state += " and an unfinished replacement, which --resume continues" * replacement.is_run()
             raise InputError(f"{self.path} already holds {state}. Choose another --out, or replace it with --overwrite")
+        refusals = []
+        for folder in filter(RunFolder.is_run, (replacement, self)):
+            if not (changed := folder._differences(wanted)):
+                return folder
+            refusals.append(f"{folder.path}, which was started with other {'; '.join(changed)}")
+        raise InputError(f"cannot resume {', or '.join(refusals)}")
+
+    def _differences(self, wanted: dict[str, Any]) -> list[str]:
+        saved = self.description()
+        if "ids" not in saved and self.has(METRICS):
+            saved["ids"] = ids_digest(load_graph(self.path / HISTORY))
+        return differences(saved, wanted)
 
     def start(self, description: dict[str, Any]) -> None:
-        """Remove an earlier run's own files, and describe the new run."""
-        for name in (METRICS, CHECKPOINT, WEIGHTS, LOG):
-            (self.path / name).unlink(missing_ok=True)
-        if self.has(HISTORY):
-            shutil.rmtree(self.path / HISTORY)
+        """Describe a new run, in place of any that was stopped early here."""
+        (self.path / CHECKPOINT).unlink(missing_ok=True)
         self.write_json(DESCRIPTION, description)
 
     def description(self) -> dict[str, Any]:
+        description = self._stored_description()
+        return description | {"settings": former_settings(description["settings"]) | description["settings"]}
+
+    def former_settings(self, among: Container[str]) -> Settings:
+        """What continuing the run here takes for those of some settings that are newer than it."""
+        if not self.is_run() or self.has(f"{REPLACEMENT}/{DESCRIPTION}"):
+            return {}
+        former = former_settings(self._stored_description()["settings"])
+        return {key: value for key, value in former.items() if key in among}
+
+    def _stored_description(self) -> dict[str, Any]:
         if not self.has(DESCRIPTION):
             raise InputError(f"{self.path} is not a dyood run: it has no {DESCRIPTION}")
         description = self.read_json(DESCRIPTION)
-        if description.get("format") != FORMAT_VERSION:
+        if isinstance(version := description.get("format"), int) and version > FORMAT_VERSION:
             raise InputError(
-                f"{self.path} has run format {description.get('format')!r}, but this dyood reads format "
-                f"{FORMAT_VERSION}; upgrade dyood"
+                f"{self.path} has run format {version}, but this dyood reads format {FORMAT_VERSION}; upgrade dyood"
             )
+        if not self.is_run():
+            raise InputError(f"{self.path} is not a dyood run: its {DESCRIPTION} is damaged, or another program's")
         return description
 
     def write_json(self, name: str, record: dict[str, Any]) -> None:
@@ -87,28 +130,30 @@ class RunFolder:
             raise InputError(f"{self.path / name} is missing or damaged: {error}") from None
 
 
-def check_vacant(path: Path, what: str) -> None:
-    """Require a new or empty folder. Hidden files, such as a killed write's draft, do not count."""
-    if path.exists() and (not path.is_dir() or any(not entry.name.startswith(".") for entry in path.iterdir())):
-        raise InputError(f"{path} exists and is not {what}; give --out a new or empty folder")
+def swap_in_replacement(path: Path) -> None:
+    """Put a finished replacement's files in place of the old run's. It can be repeated if it is cut short."""
+    replacement = path / REPLACEMENT
+    if not (replacement / METRICS).exists():
+        return
+    (path / CHECKPOINT).unlink(missing_ok=True)
+    for file in replacement.rglob("[!.]*"):
+        if file.is_file() and file.name != CHECKPOINT:
+            write_atomically(path / file.relative_to(replacement), file.read_bytes())
+    with TemporaryDirectory(prefix=".dyood-", dir=path) as discarded:
+        replacement.rename(Path(discarded, "run"))  # in one step, so that no remnant looks like a run to resume
 
 
-def differences(saved: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
-    """How two descriptions differ in what decides a run's result."""
-    before, now = ({"method": each["method"], "seed": each["seed"], **each["settings"]} for each in (saved, wanted))
-    changed = [f"{key}: {before[key]}, not {value}" for key, value in now.items() if before.get(key, value) != value]
-    return changed + ["data, split or hold-out"] * (saved["data"] != wanted["data"])
-
-
-def fingerprint(dataset: Dataset) -> str:
-    """A digest of everything in a data set that can change a run's result."""
-    graph = dataset.graph
-    digest = hashlib.sha256(repr((dataset.task, dataset.split, graph, graph.num_sources)).encode())
-    tensors = [graph.keys, graph.environment, dataset.shifted and dataset.shifted.keys]
-    tensors += [tensor for part in dataset.negatives.values() for tensor in part]
-    for part in (graph.features, graph.labels):
-        tensors += vars(part).values() if part else []
-    for tensor in tensors:
-        if isinstance(tensor, Tensor):
-            digest.update(tensor.contiguous().numpy().data)
-    return digest.hexdigest()
+@contextmanager
+def reserved(path: Path, shared: bool = True) -> Iterator[None]:
+    """Lock a folder for a block. Where the ranks share it, the first holds the lock and all hear of a refusal."""
+    with ExitStack() as stack:
+        refusal: Exception | None = None
+        if not shared or world()[0] == 0:
+            try:
+                stack.enter_context(locked(path))
+                swap_in_replacement(path)
+            except (InputError, OSError) as error:
+                refusal = error
+        if refusal := gather_from_ranks(refusal)[0] if shared else refusal:
+            raise refusal
+        yield

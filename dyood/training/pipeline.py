@@ -17,10 +17,11 @@ from dyood.data.dataset import Dataset
 from dyood.data.graph import DynamicGraph
 from dyood.data.schema import Schema
 from dyood.data.storage import save_graph
-from dyood.methods.method import Setting
+from dyood.methods.method import Setting, Settings
 from dyood.methods.registry import DEFAULT_METHOD
 from dyood.training import folder as files
 from dyood.training.devices import explained_memory_errors, gather_from_ranks
+from dyood.training.identity import describe_data, describe_method
 from dyood.training.progress import progress_bar
 from dyood.training.run import Run, load_run, log_text
 from dyood.training.trainer import Trainer, resolve
@@ -47,8 +48,9 @@ def train(
         data: a data set, or a graph, which gets the link task and the default split.
         settings: what ``--set`` gives, along with ``epochs``, ``patience`` and ``batch_size``.
         device: a GPU if there is one, by default.
-        resume: go on with an interrupted run in ``out``, to the same result. A finished one is simply opened.
-        overwrite: replace a run in ``out``. Without this or ``resume``, an existing run is an error.
+        resume: go on with an interrupted run or replacement in ``out``, to the same result. A finished run is opened.
+        overwrite: replace a run in ``out`` once the new one is finished. Without this or ``resume``, an existing run
+            is an error.
         progress: show a progress bar on standard error.
         shared: whether the ranks of torch.distributed, if it is initialised, train this one run together.
 
@@ -59,30 +61,46 @@ def train(
         True
     """
     dataset = Dataset.from_graph(data) if isinstance(data, DynamicGraph) else data
-    _, settings = resolve(method, dataset.task, settings)
-    folder = None if out is None else files.RunFolder(out)
-    description: dict[str, Any] = {"format": files.FORMAT_VERSION, "dyood": __version__}
-    description |= {"method": method, "seed": seed, "settings": settings}
-    if folder is not None:
-        description["data"] = files.fingerprint(dataset)
-        folder.check_usable(description, resume, overwrite)
-        if resume and folder.has(files.METRICS):
+    given = dict(settings or {})
+    _, chosen = resolve(method, dataset.task, given)
+    if out is None:
+        return _fit(dataset, method, chosen, seed, device, progress, shared, None)
+    with files.reserved(Path(out), shared):
+        folder = files.RunFolder(out)
+        if resume:
+            chosen |= folder.former_settings(chosen.keys() - given)
+        description = {"format": files.FORMAT_VERSION, "dyood": __version__}
+        description |= describe_method(method, seed, chosen) | describe_data(dataset)
+        folder = folder.destination(description, resume, overwrite)
+        if folder.has(files.METRICS):
             return load_run(folder.path, device)
+        writer = _Writer(Path(out), folder, description, resumed=resume and folder.has(files.CHECKPOINT))
+        return _fit(dataset, method, chosen, seed, device, progress, shared, writer)
 
+
+def _fit(
+    dataset: Dataset,
+    method: str,
+    settings: Settings,
+    seed: int,
+    device: str | torch.device | None,
+    progress: bool,
+    shared: bool,
+    writer: _Writer | None,
+) -> Run:
     with explained_memory_errors(int(settings["batch_size"])), ExitStack() as stack:
         trainer = Trainer(dataset, method, settings, seed, device, shared)
-        schema = dataset.schema or Schema.default(dataset.graph)
-        description |= {"problem": asdict(trainer.task.problem), "schema": schema.to_dict()}
-        if folder is not None and resume and folder.has(files.CHECKPOINT):
-            trainer.load_state(folder.read_tensors(files.CHECKPOINT))
+        if writer:
+            writer.restore(trainer)
         if trainer.world_size > 1:
             gather_from_ranks(None)  # each has looked at the folder before the first one writes to it
-        writer = _Writer(folder, description, started=bool(trainer.log)) if folder and trainer.rank == 0 else None
+        writer = writer if trainer.rank == 0 else None
         listeners: list[Callable[[Trainer], None]] = [writer.checkpoint] if writer else []
         if progress and trainer.rank == 0:
             listeners.append(stack.enter_context(progress_bar(trainer)))
         trainer.fit(*listeners)
         metrics = _metrics(trainer)
+    schema = dataset.schema or Schema.default(dataset.graph)
     run = Run(
         method, settings, trainer.task.problem, schema, trainer.model, dataset.whole_graph(), metrics, trainer.log
     )
@@ -105,12 +123,16 @@ def _metrics(trainer: Trainer) -> dict[str, Any]:
 class _Writer:
     """Saves a run as it goes. Nothing is touched until an epoch has succeeded."""
 
-    def __init__(self, folder: files.RunFolder, description: dict[str, Any], started: bool) -> None:
-        self._folder, self._description, self._started, self._due = folder, description, started, 0.0
+    def __init__(self, out: Path, folder: files.RunFolder, description: dict[str, Any], resumed: bool) -> None:
+        self._out, self._folder, self._description, self._started, self._due = out, folder, description, resumed, 0.0
+
+    def restore(self, trainer: Trainer) -> None:
+        if self._started:
+            trainer.load_state(self._folder.read_tensors(files.CHECKPOINT))
 
     def checkpoint(self, trainer: Trainer) -> None:
         if not self._started:
-            self._folder.start(self._description)
+            self._folder.start(self._description | {"problem": asdict(trainer.task.problem)})
             self._started = True
         if time.monotonic() >= self._due:
             self._folder.write_tensors(files.CHECKPOINT, trainer.state())
@@ -124,3 +146,4 @@ class _Writer:
         write_atomically(folder.path / files.LOG, log_text(run.log).encode())
         folder.write_json(files.METRICS, run.metrics)
         (folder.path / files.CHECKPOINT).unlink(missing_ok=True)
+        files.swap_in_replacement(self._out)

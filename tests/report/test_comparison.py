@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 from method_checks import small_dataset
 
-from dyood import InputError, compare, load_run, register_method
+from dyood import InputError, compare, load_run, register_method, write_table
 from dyood.methods import AttentionEncoder, Method, Objective
 from dyood.methods.registry import RULES
 from dyood.report.comparison import Comparison
@@ -55,6 +55,55 @@ def test_a_failure_loses_nothing_and_a_second_call_goes_on(tmp_path):
     assert (tmp_path / kept["run"] / "weights.safetensors").stat().st_mtime_ns == written
     with pytest.raises(InputError, match="data, split or hold-out"):
         compare(replace(small_dataset(), shifted=None), [], out=tmp_path, settings={"epochs": 3})
+
+
+@pytest.mark.parametrize(
+    ("task", "scores", "header", "cells"),
+    [
+        (
+            "link",
+            {"auc": 0.9, "precision@10": 0.031, "recall@10": 0.2, "ndcg@10": 0.15},
+            ["P@10", "R@10", "NDCG@10"],
+            ["90.00", "3.10", "20.00", "15.00"],
+        ),
+        ("node", {"accuracy": 0.92, "macro_f1": 0.48, "auc": 0.55}, ["macro-F1", "AUC"], ["92.00", "48.00", "55.00"]),
+    ],
+)
+def test_further_metrics_stand_beside_the_main_one_where_all_seeds_have_them(tmp_path, task, scores, header, cells):
+    main, *others = scores
+    (run,) = (each for each in quick(tmp_path, [], task, seeds=1).outcomes if each.trial.method == "erm")
+
+    def scored(method, seed, keys):
+        def part(name):
+            return {"snapshots": run.metrics[name]["snapshots"], **{key: scores[key] for key in keys}}
+
+        metrics = run.metrics | {name: part(name) for name in ("validation", "test", "shifted")}
+        return replace(run, trial=replace(run.trial, method=method, seed=seed), metrics=metrics)
+
+    comparison = Comparison(
+        small_dataset(task), [scored("erm", 0, scores), scored("old", 0, [main]), scored("old", 1, scores)]
+    )
+    names, new, old = comparison.table()
+    assert names[2:-3] == ["test (no shift)", *header, "shifted", *header] and new[2:-3] == 2 * cells
+    assert old[3 : 3 + len(others)] == ["-"] * len(others)
+    comparison.write(tmp_path)
+    for text in (comparison.text(), (tmp_path / "report.html").read_text()):
+        assert all(each in text for each in header + cells)
+    new, old, _ = csv.DictReader((tmp_path / "results.csv").read_text().splitlines())
+    assert float(new["test"]) == scores[main]
+    assert [(float(new[f"shifted_{key}"]), old[f"test_{key}"]) for key in others] == [
+        (scores[key], "") for key in others
+    ]
+
+
+def test_text_in_results_csv_is_written_as_in_any_other_table(tmp_path):
+    failed = Outcome(Trial("erm", "", 0, {}), error="=1+10")
+    Comparison(small_dataset(), [failed]).write(tmp_path)
+    write_table({"error": ["=1+10"]}, tmp_path / "other.csv")
+    (ours,), (other,) = (
+        csv.DictReader((tmp_path / name).read_text().splitlines()) for name in ("results.csv", "other.csv")
+    )
+    assert ours["error"] == other["error"]
 
 
 def test_settings_go_to_the_methods_that_have_them():

@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,9 @@ import torch
 from method_checks import small_dataset
 from safetensors.torch import load_file, save_file
 
-from dyood import Trainer, compare, train
+import dyood
+from dyood import InputError, Trainer, compare, train
+from dyood.atomic import locked
 from dyood.methods.registry import DEFAULT_METHOD
 from dyood.nn import ranks
 from dyood.training.devices import seeded, torchrun_group, world
@@ -37,9 +40,9 @@ def first_gradient(method, task, settings):
         return trainer.optimiser.gradient(trainer.objective(trainer.model, next(trainer.batches(rng))))
 
 
-def short_run(out):
+def short_run(out, **options):
     settings = {"epochs": 4, "batch_size": 200}
-    return train(small_dataset(), "idida", settings=settings, device="cpu", out=out, progress=False)
+    return train(small_dataset(), "idida", settings=settings, device="cpu", out=out, progress=False, **options)
 
 
 def short_comparison(out):
@@ -52,7 +55,10 @@ def two_ranks(tmp_path_factory):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "GLOO_SOCKET_IFNAME": loopback}
+    # Absolute, since the ranks start in another folder.
+    inherited = [Path(each).resolve() for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
+    path = os.pathsep.join(map(str, [Path(__file__).parents[1], Path(dyood.__file__).parents[1], *inherited]))
+    environment = os.environ | {"PYTHONPATH": path, "GLOO_SOCKET_IFNAME": loopback}
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
     subprocess.run([sys.executable, *launcher, __file__, str(out)], env=environment, cwd=out, check=True, timeout=300)
     return out
@@ -80,10 +86,21 @@ def test_the_ranks_share_a_comparison(two_ranks, tmp_path):
         assert (metrics["world_size"], metrics["test"]["auc"]) == (1, pytest.approx(row["test"], abs=1e-3))
 
 
+def test_the_ranks_run_this_dyood_and_are_all_refused_a_folder_in_use(two_ranks):
+    for rank in (0, 1):
+        source, refusal = (two_ranks / f"seen-{rank}.txt").read_text().splitlines()
+        assert Path(source).samefile(dyood.__file__)
+        assert "another dyood is writing" in refusal
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     with torchrun_group(torch.device("cpu")):
         gradients = {name: first_gradient(*case) for name, case in CASES.items()}
         save_file(gradients, folder / f"gradients-{world()[0]}.safetensors")
         short_run(folder / "run")
+        short_run(folder / "run", overwrite=True)
+        with locked(folder / "busy") if world()[0] == 0 else nullcontext(), pytest.raises(InputError) as refusal:
+            short_run(folder / "busy")
+        (folder / f"seen-{world()[0]}.txt").write_text(f"{dyood.__file__}\n{refusal.value}")
         short_comparison(folder / "comparison")

@@ -1,0 +1,65 @@
+"""Which folders a comparison may write in, and which of their runs it may use."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from dyood.atomic import check_replaceable
+from dyood.data.dataset import Dataset
+from dyood.errors import InputError
+from dyood.methods.method import Settings
+from dyood.report import page
+from dyood.report.trials import Trial
+from dyood.training.folder import RunFolder
+from dyood.training.identity import describe_data, describe_method
+
+TABLE, LATEX, REPORT = "results.csv", "results.tex", "report.html"
+TITLE = "Comparison of methods"
+_BEGINNINGS = {
+    TABLE: r"method,seed,validation,test,.*,seconds,memory_mb,settings,run,error\n",
+    LATEX: r"\\begin\{tabular\}\{lr+l\}\n\\hline\nmethod & validation & test \(no shift\) & ",
+    REPORT: re.escape(page.beginning(TITLE)),
+}
+
+
+def check_results_replaceable(out: Path) -> None:
+    for name, beginning in _BEGINNINGS.items():
+        check_replaceable(out / name, beginning, "part of a dyood comparison")
+
+
+def check_folder(out: Path) -> None:
+    """Require a folder that is empty, or that a comparison has written in."""
+    check_results_replaceable(out)
+    runs = (RunFolder(path) for pattern in ("runs/*/seed-*", "runs/*/*/seed-*") for path in out.glob(pattern))
+    if any((out / name).exists() for name in _BEGINNINGS) or any(run.is_run() for run in runs):
+        return
+    # One that was stopped in its first epoch has left only empty folders under runs.
+    if any(path.name != "runs" or path.is_file() for path in out.glob("[!.]*")) or any(
+        path.is_file() for path in out.glob("runs/**/[!.]*")
+    ):
+        raise InputError(f"{out} exists and is not a dyood comparison; give --out a new or empty folder")
+
+
+def continue_trials(out: Path, dataset: Dataset, trials: Sequence[Trial], given: Iterable[str]) -> list[Trial]:
+    """Check the trials against the runs in ``out``.
+
+    Where a saved run is older than a setting, all its seeds keep that setting's former value, unless it is ``given``.
+    """
+    named, former = {key.rpartition(".")[2] for key in given}, dict[tuple[str, str], Settings]()
+    for trial in trials:
+        if found := RunFolder(out / trial.path).former_settings(trial.settings.keys() - named):
+            former[trial.method, trial.point] = found
+    trials = [replace(each, settings=each.settings | former.get((each.method, each.point), {})) for each in trials]
+    data = describe_data(dataset)
+    for trial in trials:
+        wanted = describe_method(trial.method, trial.seed, trial.settings) | data
+        folder = RunFolder(out / trial.path)
+        try:
+            folder.destination(wanted, resume=True, overwrite=False)
+        except InputError as error:
+            advice = f". Choose another --out, or remove {folder.path.parent} to train those runs again"
+            raise InputError(f"{error}{advice * folder.is_run()}") from None
+    return trials
