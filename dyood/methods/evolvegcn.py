@@ -1,6 +1,6 @@
 """EvolveGCN (Pareja et al., AAAI 2020, arXiv 1902.10191)."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from dyood.checks import check_choice, check_count
 from dyood.data.graph import DynamicGraph, States
-from dyood.methods.method import Method
+from dyood.methods.method import Method, Settings
 from dyood.methods.protocols import Encoder, Encoding, Plan
 from dyood.methods.snapshots import Hop, active_keys, plan_hops, state_keys, states_of
 from dyood.ops.indexing import gather_rows
@@ -71,14 +71,19 @@ class EvolvingGCN(Encoder):
     input, so every earlier snapshot is computed whole.
 
     Departures: both forms use the matrix GRU of the authors' code. The summary is over the snapshot's nodes that have a
-    link, and is padded with zeros. No activation follows the last layer, since inner products need both signs.
+    link, and is padded with zeros. With ``unit_summaries`` it is scaled to norm 1, since it would otherwise saturate
+    the GRU. No activation follows the last layer, since inner products need both signs.
     """
 
-    def __init__(self, in_size: int, *, width: int = 16, layers: int = 2, evolution: str = "O") -> None:
+    former_settings: ClassVar[Settings] = {"unit_summaries": False}
+
+    def __init__(
+        self, in_size: int, *, width: int = 16, layers: int = 2, evolution: str = "O", unit_summaries: bool = True
+    ) -> None:
         super().__init__()
         check_count(1, width=width, layers=layers)
         check_choice("evolution", evolution, ("H", "O"))
-        self.width, self.summarises = width, evolution == "H"
+        self.width, self.summarises, self.unit_summaries = width, evolution == "H", unit_summaries
         self.layers = nn.ModuleList(EvolvingLayer(width if depth else in_size, width) for depth in range(layers))
 
     def plan(self, graph: DynamicGraph, states: States, device: torch.device) -> Plan:
@@ -98,7 +103,10 @@ class EvolvingGCN(Encoder):
         for depth, (layer, stage) in enumerate(zip(self.layers, stages, strict=True)):
             assert isinstance(layer, EvolvingLayer)
             x = F.rrelu(x, training=self.training) if depth else x
-            weights = layer.weights(len(stage.sizes), layer.summaries(x, active) if self.summarises else None)
+            summaries = layer.summaries(x, active) if self.summarises else None
+            if summaries is not None and self.unit_summaries:
+                summaries = F.normalize(summaries.flatten(1)).view(summaries.shape)
+            weights = layer.weights(len(stage.sizes), summaries)
             parts = gather_rows(stage.hop.propagate(x), stage.by_time).split(stage.sizes)
             x = gather_rows(torch.cat(list(map(torch.mm, parts, weights))), stage.restore)
         return Encoding(gather_rows(x, rows))
