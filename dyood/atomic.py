@@ -39,8 +39,6 @@ def locked(folder: Path) -> Iterator[None]:
     The lock is the operating system's, on the folder itself, so it ends with the process however that ends.
     """
     is_new = not folder.exists()
-    if not (is_new or folder.is_dir()):
-        raise InputError(f"{folder} exists and is not a folder; give --out a new or empty folder")
     folder.mkdir(parents=True, exist_ok=True)
     handle = os.open(folder, os.O_RDONLY)
     try:

@@ -146,6 +146,8 @@ def swap_in_replacement(path: Path) -> None:
 @contextmanager
 def reserved(path: Path, shared: bool = True) -> Iterator[None]:
     """Lock a folder for a block. Where the ranks share it, the first holds the lock and all hear of a refusal."""
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{path} is a file, and not a dyood run or comparison; give --out a new or empty folder")
     with ExitStack() as stack:
         refusal: Exception | None = None
         if not shared or world()[0] == 0:
