@@ -33,8 +33,8 @@ _SHOWN = {
 }
 _RECORDED = {"link": ("average_precision", "mrr", "hits@10"), "node": ("average_precision", "majority_accuracy")}
 _MEANINGS = {
-    "link": "P@10, R@10 and NDCG@10 are the precision, recall and NDCG of ten suggestions among all known nodes.",
-    "node": "Macro-F1 and AUC show whether rare classes are found, which accuracy hides.",
+    "link": "P@10, R@10 and NDCG@10 are the precision, recall and NDCG of ten new partners among all known nodes.",
+    "node": "Macro-F1, which chooses among settings, and AUC show whether rare classes are found.",
 }
 
 
@@ -68,8 +68,7 @@ class Comparison:
         text = (
             f"{self.metric} in percent: mean ± standard deviation over seeds {', '.join(map(str, seeds))}. Validation "
             "alone chose epochs and settings, and orders the rows. Time and added memory are means per run. "
-            f"{_MEANINGS[self.dataset.task]} They are means in percent, for the part to their left; a dash marks one "
-            "that a run does not have."
+            f"{_MEANINGS[self.dataset.task]} Those columns are means in percent, for the part to their left."
         )
         negatives = next((each.metrics["negatives"] for each in self.outcomes if "negatives" in each.metrics), None)
         return text + (f" All methods meet the same {negatives} negatives." if negatives else "")
@@ -86,6 +85,8 @@ class Comparison:
             notes = [
                 "untrained" * standing.untrained,
                 runs[0].trial.point,
+                "scored by an older dyood"
+                * any(key not in run.metrics["test"] for run in standing.succeeded for key in shown),
                 f"{failed} of {len(runs)} failed" * bool(failed),
             ]
             scores = []
@@ -152,7 +153,8 @@ def compare(
     Args:
         seeds: a number of seeds from 0, or the seeds themselves.
         settings: given to each method that has the key. ``"METHOD.KEY"`` addresses one method.
-        grid: values to try for some keys. Each method keeps the combination with its best mean validation score.
+        grid: values to try for some keys. Each method keeps the combination with its best mean validation score:
+            AUC for links, and macro-F1 for classes.
     """
     seeds = list(range(seeds) if isinstance(seeds, int) else dict.fromkeys(seeds))
     check_count(1, seeds=len(seeds))

@@ -32,6 +32,7 @@ class _Page:
         self.comparison, self.parts = comparison, comparison.parts[1:]
         self.scored = [standing for standing in comparison.standings if standing.succeeded]
         self.trained = [standing for standing in self.scored if not standing.untrained]
+        self.logged = [standing for standing in self.trained if any(outcome.log for outcome in standing.succeeded)]
         self.unit = f"{comparison.metric} (%)"
 
     def blocks(self) -> Iterator[page.Html]:
@@ -55,13 +56,13 @@ class _Page:
             yield page.heading("By snapshot")
             caption = "Means over seeds, for the methods that lead on validation, erm and the leading untrained rule."
             yield page.figure(self._draw_snapshots, caption)
-        if self.trained:
+        if self.logged:
             yield page.heading("Training")
             caption = (
-                f"Validation {comparison.metric} (blue, left axis) and training loss (orange, right axis) by epoch, a "
+                "The validation score that picks the epoch (blue, left axis) and training loss (orange, right axis), a "
                 "line per seed. A dot marks the epoch that was kept. Losses include each method's own penalties."
             )
-            yield page.figure(self._draw_training, caption, height=2.1 * math.ceil(len(self.trained) / _PANELS_PER_ROW))
+            yield page.figure(self._draw_training, caption, height=2.1 * math.ceil(len(self.logged) / _PANELS_PER_ROW))
         yield page.heading("Data")
         yield page.element("pre", comparison.dataset.summary())
 
@@ -95,19 +96,21 @@ class _Page:
         figure.legend(list(axes.lines), [standing.method for standing in shown], loc="outside right upper")
 
     def _by_snapshot(self, standing: Standing, part: str) -> np.ndarray:
-        key = self.comparison.metric.lower()
-        scores = [[row[key] for row in outcome.metrics[part]["snapshots"]] for outcome in standing.succeeded]
-        return np.array(scores, float).mean(0)
+        key, times = self.comparison.metric.lower(), self.comparison.dataset.split.test
+        runs = [{row["snapshot"]: row[key] for row in each.metrics[part]["snapshots"]} for each in standing.succeeded]
+        return np.array([[scores.get(time) for time in times] for scores in runs], float).mean(0)
 
     def _draw_training(self, figure: Figure) -> None:
-        columns = min(_PANELS_PER_ROW, len(self.trained))
-        panels = list(figure.subplots(math.ceil(len(self.trained) / columns), columns, squeeze=False).flat)
-        for axes in panels[len(self.trained) :]:
+        columns = min(_PANELS_PER_ROW, len(self.logged))
+        panels = list(figure.subplots(math.ceil(len(self.logged) / columns), columns, squeeze=False).flat)
+        for axes in panels[len(self.logged) :]:
             axes.remove()
-        for axes, standing in zip(panels, self.trained, strict=False):
+        for axes, standing in zip(panels, self.logged, strict=False):
             loss_axes = axes.twinx()
             loss_axes.grid(visible=False)
             for outcome in standing.succeeded:
+                if len(outcome.log) < outcome.metrics["best_epoch"]:  # its log.csv is damaged
+                    continue
                 epoch, loss, validation, _ = np.array(outcome.log).T
                 best = outcome.metrics["best_epoch"]
                 loss_axes.plot(epoch, loss, color=page.COLORS[1], linewidth=0.7, alpha=0.6)

@@ -53,14 +53,19 @@ class Standing:
 
 
 def choose_standings(outcomes: Iterable[Outcome]) -> list[Standing]:
-    """Each method at its point with the best mean validation score, among those with the fewest failures."""
+    """Each method at its point with the best mean validation score, among those with the fewest failures.
+
+    For classes that score is macro-F1, since accuracy would prefer a point that ignores the rare ones.
+    """
+
+    def merit(standing: Standing) -> tuple[int, float]:
+        macro_f1 = standing.score("validation", "macro_f1")
+        return len(standing.succeeded), macro_f1.mean if macro_f1 else standing.mean("validation")
+
     points: dict[str, dict[str, list[Outcome]]] = defaultdict(lambda: defaultdict(list))
     for outcome in outcomes:
         points[outcome.trial.method][outcome.trial.point].append(outcome)
-    chosen = [
-        max(map(Standing, runs.values()), key=lambda standing: (len(standing.succeeded), standing.mean("validation")))
-        for runs in points.values()
-    ]
+    chosen = [max(map(Standing, runs.values()), key=merit) for runs in points.values()]
     return sorted(chosen, key=lambda standing: -standing.mean("validation"))
 
 

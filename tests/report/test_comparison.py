@@ -86,6 +86,7 @@ def test_further_metrics_stand_beside_the_main_one_where_all_seeds_have_them(tmp
     names, new, old = comparison.table()
     assert names[2:-3] == ["test (no shift)", *header, "shifted", *header] and new[2:-3] == 2 * cells
     assert old[3 : 3 + len(others)] == ["-"] * len(others)
+    assert (new[-1], old[-1]) == ("", "scored by an older dyood")
     comparison.write(tmp_path)
     for text in (comparison.text(), (tmp_path / "report.html").read_text()):
         assert all(each in text for each in header + cells)
@@ -133,6 +134,19 @@ def outcomes(method, tests, validation=0.5, point=""):
 def test_the_grid_is_chosen_on_validation_only():
     runs = outcomes("erm", [0.9], 0.6, "lr=1") + outcomes("erm", [0.5], 0.7, "lr=2")
     assert [(row["settings"], row["test"]) for row in Comparison(small_dataset(), runs).rows()] == [("lr=2", 0.5)]
+
+
+def test_the_grid_does_not_choose_rare_classes_away():
+    points = {"lr=1": {"accuracy": 0.95, "macro_f1": 0.49}, "lr=2": {"accuracy": 0.9, "macro_f1": 0.7}}
+    (chosen,) = choose_standings(Outcome(Trial("erm", key, 0, {}), {"validation": points[key]}) for key in points)
+    assert chosen.outcomes[0].trial.point == "lr=2"
+
+
+def test_the_report_does_without_a_runs_log_or_an_unscored_snapshot(tmp_path):
+    runs = [replace(each, log=()) if each.trial.seed else each for each in quick(tmp_path, []).outcomes]
+    runs[0].metrics["test"]["snapshots"].pop()
+    Comparison(small_dataset(), runs).write(tmp_path)
+    assert (tmp_path / "report.html").read_text().count("<img") == 3
 
 
 @pytest.mark.parametrize(
