@@ -96,5 +96,5 @@ def test_a_later_format_is_refused(tmp_path):
 def test_runs_saved_in_format_1_still_give_their_scores(name):
     """These folders stand for users' own, so they must never be regenerated."""
     expected = json.loads((FORMAT_1 / "expected.json").read_text())[name]
-    columns = load_run(FORMAT_1 / name).predict(expected["queries"])
-    np.testing.assert_allclose(columns.get("if_active", columns["score"]), expected["score"], atol=1e-5)
+    scores = load_run(FORMAT_1 / name).predict(expected["queries"])["score"]
+    np.testing.assert_allclose(scores, expected["score"], atol=1e-5)
