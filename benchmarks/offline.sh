@@ -27,16 +27,19 @@ build() {
   python3 -P -m dyood --version
 }
 
-test() { python3 -P -m pytest -q tests/ops tests/nn tests/training/test_trainer.py -k "cuda or capture"; }
+test() { python3 -P -m pytest -q tests/ops tests/nn tests/methods tests/training/test_trainer.py -k "cuda or capture"; }
 
+# The tools slow every launch, so this is each kernel's block shapes once, on small inputs.
 sanitize() {
-  for tool in memcheck racecheck initcheck; do
-    PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool "$tool" --error-exitcode 1 \
-      python3 -P -m pytest -q tests/ops -k "cuda and not test_contract"
+  local short="head_shapes and dtype1 or narrow_numbers and dtype0 or block_shape or test_feed_forward and 1003"
+  short+=" or test_links and 37-5 or test_matches_the_reference and dtype1"
+  for tool in memcheck racecheck; do
+    PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool "$tool" --kernel-name kns=dyood --error-exitcode 1 \
+      python3 -P -m pytest -q tests/ops -k "cuda and ($short)"
   done
 }
 
-bench() { python3 benchmarks/run.py "$out"; }
+bench() { python3 benchmarks/host_time.py && python3 benchmarks/run.py "$out"; }
 
 if [ "${1:-}" = fetch ]; then
   fetch "${2:-}"

@@ -15,6 +15,9 @@ CASES = {
     "wide heads": (lambda: growing_graph(5_000, 20_000, 10), 2, 64, False),
     "Arxiv-sized": (arxiv_sized, 4, 8, True),
 }
+if torch.cuda.is_available():
+    CASES["hubs, 3 of 12"] = (lambda: growing_graph(9_000, 70_000, 37, growth=1.03, skew=4), 3, 12, False)
+    CASES |= {f"4 of {size}": (lambda: growing_graph(20_000, 200_000, 8), 4, size, False) for size in (32, 64)}
 
 
 def neighbourhood(graph, compact):
@@ -47,3 +50,17 @@ def test_attention(case, implementation, device, measure_operator):
     width = heads * head_size
     facts = {"bytes": 4 * width * touched_rows, "flops": 2 * 10 * width * len(key)}
     measure_operator(f"attention, {case}", implementation, functions, inputs, **facts)
+
+
+@pytest.mark.parametrize("implementation", ["dyood", "float32"])
+def test_bfloat16(implementation, device, measure):
+    if device.type == "cpu":
+        pytest.skip("the CPU kernels compute in float32")
+    hood = neighbourhood(growing_graph(20_000, 200_000, 8), False).to(device)
+    dtype = torch.bfloat16 if implementation == "dyood" else torch.float32
+    *qkv, grad = (torch.randn(*hood.key_shape, 4, 64, device=device, dtype=dtype, requires_grad=True) for _ in range(4))
+
+    def step():
+        torch.autograd.grad(disentangled_attention(*qkv, hood), qkv, (grad, grad))
+
+    measure("attention, 4 of 64, bfloat16", implementation, step)

@@ -19,8 +19,7 @@ CASE = "I-DIDA epoch, COLLAB"
 @pytest.mark.parametrize("implementation", ["dyood", "reference operators"])
 def test_epoch(implementation, device, measure, monkeypatch):
     if implementation != "dyood":
-        monkeypatch.setattr(native, "has_kernels", lambda device: False)
-        monkeypatch.setattr(native, "fuses_dense", lambda *tensors: False)
+        monkeypatch.setattr(native, "has_kernels", lambda tensor: False)
     trainer = Trainer(collab(), "idida", {"cuda_graph": implementation == "dyood"}, device=device)
     measure(CASE, implementation, trainer.run_epoch)
 

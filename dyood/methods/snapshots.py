@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from dyood.data.graph import MAX_SNAPSHOTS, DynamicGraph, States
 from dyood.methods.protocols import Plan
-from dyood.ops import pair_dot
+from dyood.ops.propagate import propagate
 from dyood.sorting import Integers, concatenated_ranges, rows_among, sort_with_order
 
 
@@ -45,7 +45,8 @@ class Hop(NamedTuple):
 
         It is differentiable in both, and deterministic on every device.
         """
-        return _Propagate.apply(x, (self.weight if weight is None else weight).to(x.dtype), self)
+        index = self.pairs, self.target_ptr, self.by_source, self.source_ptr, self.target_by_source
+        return propagate(x, (self.weight if weight is None else weight).to(x.dtype), index)[0]
 
 
 class GraphConvolution(nn.Linear):
@@ -143,27 +144,3 @@ def _adjacency(graph: DynamicGraph, union: bool) -> _Adjacency:
     if union not in known:
         known[union] = _Adjacency(graph, union)
     return known[union]
-
-
-def _weighted_sums(x: Tensor, index: Tensor, ptr: Tensor, weight: Tensor) -> Tensor:
-    # embedding_bag is a CSR product without atomics, and on the CPU several times faster than torch.sparse.
-    if not len(index):
-        return x.new_zeros(len(ptr) - 1, x.shape[1])
-    x, weight = x.detach().contiguous(), weight.detach().contiguous()
-    return F.embedding_bag(index, x, ptr, mode="sum", per_sample_weights=weight, include_last_offset=True)
-
-
-class _Propagate(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, hop: Hop) -> Tensor:
-        ctx.hop = hop
-        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
-        return _weighted_sums(x, hop.pairs[1], hop.target_ptr, weight)
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
-        (x, weight), hop, grad_x = ctx.saved_tensors, ctx.hop, None
-        if ctx.needs_input_grad[0]:
-            grad_x = _weighted_sums(grad, hop.target_by_source, hop.source_ptr, weight.index_select(0, hop.by_source))
-        return grad_x, None if x is None else pair_dot(grad, x, hop.pairs), None

@@ -28,7 +28,7 @@ def define(name: str, signature: str, kernel: Callable[..., Any], fake: Callable
 
 
 class Operator:
-    """Calling it returns a sequence of ``results`` tensors. The caller has checked the arguments.
+    """Calling it returns a tuple of ``results`` tensors. The caller has checked the arguments.
 
     Kernels give values and first derivatives. Higher and forward derivatives and ``torch.func`` go through the
     reference, and so does a device, dtype or size that no kernel serves. Eager calls go straight to the kernels,
@@ -77,9 +77,9 @@ class Operator:
         if not served or _transformed():
             return self._by_reference(*args)
         if torch.compiler.is_compiling() or _traced(first):
-            return self._traced_forward(*args)[: self._results]
+            return tuple(self._traced_forward(*args)[: self._results])
         if self._backward is None or not torch.is_grad_enabled():
-            return self._forward(*args)[: self._results]
+            return tuple(self._forward(*args)[: self._results])
         return self._apply(*args, False)
 
     def _by_reference(self, *args: Any) -> Tensors:

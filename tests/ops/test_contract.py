@@ -3,6 +3,7 @@
 from functools import partial
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from operator_checks import random_edges, values_and_gradients
@@ -10,6 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from dyood import ops
+from dyood.methods.snapshots import Hop
 from dyood.ops import native
 from dyood.ops.feed_forward import FeedForwardWeights, feed_forward
 from dyood.ops.projection import project_states
@@ -23,7 +25,7 @@ def attention(size, make):
 def biased_attention(size, make):
     hood = ops.DynamicNeighborhood(*random_edges(size, 3, 8 * size, make(1).device, hub_share=0.2), size, 3, window=2)
     inputs = [make(3, size, 2, 3), make(3, size, 2, 3), make(8 * size, 2)]
-    return lambda q, k, bias: ops.disentangled_attention(q, k, k * q, hood, bias), inputs
+    return lambda q, k, bias: ops.disentangled_attention(q, k, q, hood, bias), inputs
 
 
 def link_intervention(size, make):
@@ -42,6 +44,12 @@ def laplacian(size, make):
     return lambda weight: ops.laplacian_quadratic_form(pairs, weight, basis.to(weight)), [make(2, 4 * size).sigmoid()]
 
 
+def propagation(size, make):
+    counts, source = np.random.default_rng(0).integers(4, size=size), np.arange(3 * size) * 7 % size
+    hop = Hop.of(counts, source[: counts.sum()], np.ones(counts.sum()), size, make(1).device)
+    return lambda x, weight: hop.propagate(x, weight), [make(size, 3), make(counts.sum())]
+
+
 def dense_layers(size, make):
     pairs, time = random_edges(size, 3, size, make(1).device)
 
@@ -55,7 +63,9 @@ def dense_layers(size, make):
     return function, [make(size, 16), make(3, 16, 16) / 8, make(3, 3, 16) / 4]
 
 
-@pytest.fixture(params=[attention, biased_attention, link_intervention, node_intervention, laplacian, dense_layers])
+@pytest.fixture(
+    params=[attention, biased_attention, link_intervention, node_intervention, laplacian, propagation, dense_layers]
+)
 def case(request):
     """Builds (function, its differentiable inputs) of a given size."""
     return lambda size, device, dtype=torch.float32: request.param(
