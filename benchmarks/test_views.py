@@ -4,8 +4,8 @@ import torch
 import workloads
 
 from dyood.nn.augmentation import SpectralAugmentation
-from dyood.nn.budget import projected_ascent
-from dyood.nn.spectrum import dense_laplacian
+from dyood.nn.spectral.budget import projected_ascent
+from dyood.nn.spectral.spectrum import dense_laplacian
 from dyood.report.memory import memory_growth
 
 AUGMENTATION = SpectralAugmentation()

@@ -23,8 +23,7 @@ def print_errors(edge_index: Tensor, generator: torch.Generator) -> None:
         views = SpectralAugmentation(ratio=ratio).fit(edge_index, generator=generator)
         rayleigh, exact = (SpectralDistance(views.candidates, NUM_NODES, exact=flag) for flag in (False, True))
         approximate = rayleigh.eigenvalues(views.probability).sort().values
-        # The approximation leaves out the zero eigenvalues, which come first.
-        true = exact.eigenvalues(views.probability)[:, -approximate.shape[1] :]
+        true = exact.eigenvalues(views.probability)
         error = ((approximate - true).norm(dim=1) / true.norm(dim=1)).mean()
         distances = rayleigh(views.probability).mean(), exact(views.probability).mean()
         print(f"{ratio:5.2f}  {distances[0]:17.4f}  {distances[1]:14.4f}  {error:8.5f}")

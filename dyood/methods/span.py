@@ -14,8 +14,8 @@ from dyood.methods.protocols import Batch, Objective, Problem, Task
 from dyood.methods.views import FittedViews
 from dyood.nn import ranks
 from dyood.nn.augmentation import GraphViews
-from dyood.nn.budget import projected_ascent
-from dyood.nn.candidates import CandidatePairs, candidate_pairs
+from dyood.nn.spectral.budget import projected_ascent
+from dyood.nn.spectral.candidates import CandidatePairs, candidate_pairs
 from dyood.ops.indexing import gather_rows, sum_by_group
 
 _STEPS, _CAP = 40, 0.8

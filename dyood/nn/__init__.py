@@ -2,12 +2,12 @@
 
 from dyood.nn.attention import DisentangledAttentionLayer, DisentangledEncoder
 from dyood.nn.augmentation import GraphViews, SpectralAugmentation
-from dyood.nn.candidates import CandidatePairs, candidate_pairs
 from dyood.nn.contrastive import ContrastiveLoss
 from dyood.nn.environments import EnvironmentInference, EnvironmentLoss
 from dyood.nn.intervention import InterventionLoss
+from dyood.nn.spectral.candidates import CandidatePairs, candidate_pairs
+from dyood.nn.spectral.spectrum import Eigenpairs, laplacian_eigenpairs
 from dyood.nn.spectral_distance import SpectralDistance
-from dyood.nn.spectrum import Eigenpairs, laplacian_eigenpairs
 
 __all__ = [
     "CandidatePairs",

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from dyood.errors import InputError
-from dyood.nn.budget import project_onto_budget, projected_ascent
-from dyood.nn.candidates import CandidatePairs, candidate_pairs
 from dyood.nn.randomness import draw_uniform
+from dyood.nn.spectral.budget import project_onto_budget, projected_ascent
+from dyood.nn.spectral.candidates import CandidatePairs, candidate_pairs
 from dyood.nn.spectral_distance import SpectralDistance
 
 

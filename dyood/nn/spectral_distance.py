@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from dyood.checks import check_same_device, check_shape
-from dyood.nn.candidates import CandidatePairs
-from dyood.nn.component_modes import ComponentModes
-from dyood.nn.spectrum import dense_laplacian, laplacian_eigenpairs
+from dyood.nn.spectral.candidates import CandidatePairs
+from dyood.nn.spectral.component_modes import ComponentModes
+from dyood.nn.spectral.spectrum import dense_laplacian, laplacian_eigenpairs
 from dyood.ops import PairIndex, laplacian_quadratic_form
 
 
@@ -28,7 +28,7 @@ class SpectralDistance(nn.Module):
         dtype: float32 or float64.
 
     Example:
-        >>> from dyood.nn.candidates import candidate_pairs
+        >>> from dyood.nn.spectral.candidates import candidate_pairs
         >>> triangle = candidate_pairs(torch.tensor([[0, 1, 2], [1, 2, 0]]))
         >>> SpectralDistance(triangle, exact=True)(torch.tensor([[0.0, 0.0, 0.0], [1.0, 0.0, 0.0]]))
         tensor([0.0000, 0.3333])

@@ -1,9 +1,10 @@
 """Fused operators, each with a plain-torch reference. Importing them loads only torch and NumPy."""
 
 from dyood.ops.attention import disentangled_attention, disentangled_attention_reference
+from dyood.ops.history import DynamicNeighborhood, EdgeHistory
 from dyood.ops.intervention import intervention_losses, intervention_losses_reference
 from dyood.ops.laplacian import PairIndex, laplacian_quadratic_form, laplacian_quadratic_form_reference
-from dyood.ops.neighborhood import CompactNeighborhood, DynamicNeighborhood, EdgeHistory, Neighborhood
+from dyood.ops.neighborhood import CompactNeighborhood, Neighborhood
 from dyood.ops.pair_dot import pair_dot
 
 __all__ = [

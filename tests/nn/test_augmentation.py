@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from dyood.data import load_tables
 from dyood.errors import InputError
 from dyood.nn.augmentation import SpectralAugmentation
-from dyood.nn.budget import project_onto_budget
-from dyood.nn.candidates import candidate_pairs
+from dyood.nn.spectral.budget import project_onto_budget
+from dyood.nn.spectral.candidates import candidate_pairs
 from dyood.nn.spectral_distance import SpectralDistance
 
 COLLAB = Path(__file__).parents[3] / "shared/data/collab/edges.csv"

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from dyood.errors import InputError
-from dyood.nn.candidates import candidate_pairs
+from dyood.nn.spectral.candidates import candidate_pairs
+from dyood.nn.spectral.spectrum import dense_laplacian, laplacian_eigenpairs
 from dyood.nn.spectral_distance import SpectralDistance
-from dyood.nn.spectrum import dense_laplacian, laplacian_eigenpairs
 
 
 def seeded(seed=0):

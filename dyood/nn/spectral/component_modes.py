@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from dyood.nn.candidates import CandidatePairs
-from dyood.nn.components import component_roots
+from dyood.nn.spectral.candidates import CandidatePairs
+from dyood.nn.spectral.components import component_roots
 from dyood.ops.indexing import gather_rows, sum_by_group
 
 SMALL_COMPONENT = 32

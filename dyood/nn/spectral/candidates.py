@@ -10,8 +10,8 @@ from torch import Tensor
 
 from dyood.checks import check_index, check_shape
 from dyood.errors import InputError
-from dyood.nn.components import two_colouring
 from dyood.nn.randomness import draw_uniform
+from dyood.nn.spectral.components import two_colouring
 
 # A graph with no more non-edges than this (about 180 nodes) has all its pairs as candidates.
 SMALL_GRAPH_NON_EDGES = 16_384

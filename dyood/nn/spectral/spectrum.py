@@ -8,8 +8,8 @@ from torch.nn.functional import embedding_bag
 
 from dyood.checks import check_index, check_shape
 from dyood.errors import InputError
-from dyood.nn.components import component_roots
-from dyood.nn.subspace_iteration import top_eigenpairs
+from dyood.nn.spectral.components import component_roots
+from dyood.nn.spectral.subspace_iteration import top_eigenpairs
 
 MAX_DENSE_NODES = 6_000
 _ITERATIVE_FROM_NODES = 512

@@ -1,0 +1,1 @@
+"""What lies behind SpectralAugmentation and SpectralDistance: candidate pairs, eigenpairs and the budgeted ascent."""
