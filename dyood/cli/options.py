@@ -50,26 +50,32 @@ def load_data(
     nodes: Annotated[Path | None, text("--nodes", "FILE", "A table of node ids, features and labels.")] = None,
     src: Annotated[str | None, text("--src", "COL", "The source column: a name, or a position from 0.")] = None,
     dst: Annotated[str | None, text("--dst", "COL", "The target column.")] = None,
-    time: Annotated[str | None, text("--time", "COL", "The time column.")] = None,
+    time: Annotated[str | None, text("--time", "COL", "The time column, or several: year,month,day.")] = None,
     every: Annotated[str | None, text("--every", "STEP", "hour, day, week, month, quarter, year or a number.")] = None,
     time_format: Annotated[
         str | None, text("--time-format", "F", "day-first, month-first or a strptime pattern.")
     ] = None,
     holdout: Annotated[str | None, text("--holdout", "COL=VALUE", "Keep these links out, as the shifted test.")] = None,
     split: Annotated[str | None, text("--split", "TRAIN,VAL,TEST", "Snapshot counts or fractions; 70/10/20.")] = None,
-    bipartite: Annotated[bool, flag("--bipartite", "Sources and targets are different kinds of node.")] = False,
+    bipartite: Annotated[
+        bool | None, flag("--bipartite/--no-bipartite", "Whether sources and targets are different kinds of node.")
+    ] = None,
     directed: Annotated[bool, flag("--directed", "A link from a to b differs from one from b to a.")] = False,
     task: Annotated[str | None, text("--task", "link|node", "Predict links (the default) or node labels.")] = None,
     label: Annotated[str | None, text("--label", "COL", "The node table's label column.")] = None,
     features: Annotated[str | None, text("--features", "COL,COL", "Use only these node columns as features.")] = None,
     environment: Annotated[str | None, text("--environment", "COL", "A column that groups the samples.")] = None,
+    missing: Annotated[
+        list[str] | None, text("--missing", "TEXT", "Stands for no value in features and labels. Repeatable.")
+    ] = None,
+    sep: Annotated[str | None, text("--sep", "TEXT", "What separates the cells of a text file.")] = None,
     dataset: Annotated[str | None, text("--dataset", "NAME", "A named data set, such as demo, for EDGES.")] = None,
     data_dir: Annotated[Path | None, text("--data-dir", "DIR", "Where a named data set's files are; ./data.")] = None,
     feature_shift: Annotated[float | None, text("--feature-shift", "P", "Add the papers' synthetic shift.")] = None,
 ) -> Any:
     """The data set that the options describe."""
-    table_options = {name: value for name, value in locals().items() if value is not None and value is not False}
-    for name in ("edges", "split", "dataset", "data_dir", "feature_shift"):
+    table_options = {name: value for name, value in locals().items() if value is not None}
+    for name in ("edges", "split", "dataset", "data_dir", "feature_shift", *(() if directed else ("directed",))):
         table_options.pop(name, None)
     if (edges is None) == (dataset is None):
         raise InputError("give either a table of links or --dataset NAME; try --dataset demo")

@@ -11,41 +11,34 @@ from dyood.errors import InputError
 Column = str | int
 
 
-def _with_id(names: str) -> frozenset[str]:
-    return frozenset(name + suffix for name in names.split() for suffix in ("", "id", "node", "nodeid"))
+def _with_id(names: str, suffixes: Sequence[str] = ("", "id", "node", "nodeid")) -> frozenset[str]:
+    return frozenset(name + suffix for name in names.split() for suffix in suffixes)
 
 
-# Names for each role, in tiers: a later tier counts only where no earlier one matches.
+# Plain names for each role, in tiers. A source and a target of one tier belong together.
 SOURCE = (
-    _with_id("source src from sender head origin start citing follower") | {"node1", "id1", "nodea", "user1"},
+    _with_id("source src from sender head origin citing follower node1 id1 nodea user1 startid startnode"),
     _with_id("u user customer"),
 )
 TARGET = (
-    _with_id("target dst dest destination to receiver recipient tail end cited followee")
-    | {"node2", "id2", "nodeb", "user2", "tgt"},
+    _with_id("target dst dest destination tgt to receiver recipient tail cited followee node2 id2 nodeb user2")
+    | _with_id("endid endnode"),
     _with_id("v i item movie product"),
 )
-TIME = (
-    frozenset(["time", "timestamp", "ts", "t", "date", "datetime", "snapshot", "unixtime", "unixts", "createdat"])
-    | {"year", "quarter", "month", "week", "day"},
-    frozenset(["step", "timestep", "period", "epoch", "when"]),
-)
+MOMENT = frozenset(["time", "timestamp", "ts", "t", "date", "datetime", "snapshot", "unixtime", "unixts"])
+CALENDAR = ("year", "quarter", "month", "week", "day")
+TIME = (MOMENT | {"createdat", *CALENDAR}, frozenset(["step", "timestep", "period", "epoch", "when"]))
 NODE_ID = (_with_id("node") | {"id"}, _with_id("name user item author paper"))
 LABEL = (frozenset(["label", "class", "y"]),)
 
 
 def plain(name: str) -> str:
-    """A name without its letter case, spaces and punctuation."""
-    return re.sub(r"[\W_]+", "", name.casefold())
-
-
-def unnamed(position: int) -> str:
-    """The name of a column that has none."""
-    return f"column{position}"
+    """A name without its letter case, spaces, punctuation and RecBole's type."""
+    return re.sub(r":(token|float)$|[\W_]", "", name.casefold())
 
 
 def position_of(name: str) -> int | None:
-    """The inverse of :func:`unnamed`."""
+    """The position of a column that has no name of its own, and so is called column0, column1, ..."""
     found = re.fullmatch(r"column(\d+)", name)
     return int(found[1]) if found else None
 
@@ -91,20 +84,16 @@ class Columns:
             raise self.error(f"there is no column {column!r} for {flag}")
         return found
 
-    def usual(self, tiers: Sequence[Collection[str]], flag: str, taken: Collection[int | None] = ()) -> int | None:
-        """The one column, not yet taken, that has a usual name for a role."""
-        for tier in tiers:
-            found = [index for index, name in enumerate(self.names) if plain(name) in tier and index not in taken]
-            if len(found) > 1:
-                choices = " or ".join(repr(self.names[index]) for index in found)
-                raise self.error(f"{flag} could be {choices}; say which")
-            if found:
-                return found[0]
-        return None
+    def among(self, names: Collection[str], taken: Collection[int | None] = ()) -> list[int]:
+        return [index for index, name in enumerate(self.names) if plain(name) in names and index not in taken]
 
-    def is_unnamed(self, position: int) -> bool:
-        return self.names[position] == unnamed(position)
+    def usual(self, tiers: Sequence[Collection[str]], flag: str, taken: Collection[int | None] = ()) -> int | None:
+        """The one column, not yet taken, that has a usual name for a role, in the first tier that has any."""
+        found = next(filter(None, (self.among(tier, taken) for tier in tiers)), [])
+        if len(found) > 1:
+            raise self.error(f"{flag} could be {' or '.join(repr(self.names[index]) for index in found)}; say which")
+        return found[0] if found else None
 
     @property
     def headerless(self) -> bool:
-        return all(map(self.is_unnamed, range(len(self.names))))
+        return all(position_of(name) == index for index, name in enumerate(self.names))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,7 @@ from dyood.data.node_table import NodeRows
 from dyood.data.numbering import Numbering
 from dyood.data.table import Coded
 from dyood.data.timeline import Timeline
+from dyood.data.values import read_categories
 from dyood.errors import InputError
 
 MAX_CLASSES = 10_000
@@ -39,9 +41,9 @@ class LabelRows:
     environment: Coded | None
 
     @classmethod
-    def read(cls, rows: NodeRows, column: int, group: int | None) -> LabelRows:
+    def read(cls, rows: NodeRows, column: int, group: int | None, missing: Sequence[str]) -> LabelRows:
         table = rows.table
-        name, classes = table.columns.names[column], table.coded(column)
+        name, classes = table.columns.names[column], read_categories(table, column, missing)
         if not 2 <= len(classes.texts) <= MAX_CLASSES:
             raise table.columns.error(
                 f"--label {name!r} must hold from 2 to {MAX_CLASSES:,} classes, but it has {len(classes.texts):,}"

@@ -2,48 +2,93 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
 import torch
 
-from dyood.data.columns import NODE_ID, TIME, Column, known_names, listing, plain, position_of
+from dyood.data.columns import MOMENT, NODE_ID, SOURCE, TARGET, TIME, Column, known_names, listing, plain, position_of
 from dyood.data.features import NodeFeatures
 from dyood.data.graph import MAX_SNAPSHOTS
-from dyood.data.layout import Expected
 from dyood.data.numbering import Ids, Numbering
 from dyood.data.schema import Schema
-from dyood.data.table import Table
+from dyood.data.strays import STRAY, strays
+from dyood.data.table import Coded, Table
+from dyood.data.textfile import Expected
 from dyood.data.timeline import Timeline
-from dyood.data.times import Times, read_later_times
+from dyood.data.times import Times, holds_times, read_later_times, start_of, time_column
+from dyood.data.values import Marks, commonest, one_hot, read_categories, read_feature
+from dyood.errors import InputError
+
+NEEDS_ID = "but a node id is needed; fill it in or remove the row"
+_TIME_WORD = re.compile(rf"\b({'|'.join(known_names([TIME]))})\b|\b(at|on|as ?of)$")
 
 
 def expected_nodes(schema: Schema, known: Numbering, *given: Column | None) -> Expected:
-    return Expected(known_names([NODE_ID], schema.node_id, schema.source, schema.target, *given), 1, known)
+    names = known_names([NODE_ID], schema.node_id, schema.source, schema.target, schema.time, *given)
+    return Expected(names, 1, known, schema.sep)
 
 
-def find_id_column(table: Table) -> int:
-    """The first column, unless it holds the row numbers that pandas and R write before the ids."""
-    names = table.columns.names
-    numbered = table.columns.is_unnamed(0) or plain(names[0]) == "unnamed0"
-    return int(numbered and len(names) > 1 and plain(names[1]) in known_names([NODE_ID]))
+def find_id_column(table: Table, schema: Schema, known: Numbering, taken: Collection[int | None] = ()) -> int:
+    """The column that is named as an id and holds linked ids, or else the first."""
+    columns, free = table.columns, table.others(*taken)
+    if columns.headerless or not free:
+        return 0
+    own, usual = known_names([NODE_ID[:1]], schema.node_id), known_names([NODE_ID, SOURCE, TARGET])
+    usual |= own | {plain(schema.source), plain(schema.target)}
+    named = [index for index in free if (name := plain(columns.names[index])) in usual or name.endswith("id")]
+    if named == free[:1]:
+        return named[0]
+
+    def linked(column: int) -> int:
+        return sum(map(known.__contains__, table.coded(column).texts))
+
+    first = table.sample(free[0])
+    numbered = free[0] not in named and any(first == [str(row + at) for row in range(len(first))] for at in (0, 1))
+    counts = {index: linked(index) for index in (*named, free[0])}
+    best = max(counts, key=lambda i: (counts[i] > 0, i in columns.among(own), i in named and numbered, counts[i]))
+    for other in free[1:] if numbered and best == free[0] else ():
+        cells = table.sample(other)
+        if len(set(cells)) == len(first) > 1 and 2 * sum(map(known.__contains__, cells)) > len(cells):
+            names = f"{columns.names[best]!r}, which counts the rows, or {columns.names[other]!r}"
+            raise columns.error(f"the ids could be in {names}; call their column 'id'")
+    return best
 
 
-def find_time_column(table: Table, schema: Schema, taken: Sequence[int | None]) -> int | None:
-    """The column named as the links' time; a usual name will do where the links had no header."""
-    if table.columns.headerless:
-        return None
-    found = table.columns.named(schema.time)
-    if found is None and position_of(schema.time) is not None:
-        return table.columns.usual(TIME, "the time column", taken)
-    return None if found in taken else found
+def find_time_column(
+    table: Table, schema: Schema, usual: Sequence[Collection[str]], taken: Collection[int | None]
+) -> int | None:
+    """The column that is named as the run's time, or else has one of the ``usual`` names."""
+    columns = table.columns
+    if columns.named(schema.time) is not None or None not in map(columns.named, schema.time.split(",")):
+        found = time_column(table, schema.time)
+        if found not in taken and position_of(schema.time) is None:
+            return found
+    return columns.usual(usual, "the time column", taken)
 
 
-def ids_by_side(table: Table, column: int, schema: Schema, known: Numbering) -> list[tuple[Ids, np.ndarray | slice]]:
+def require_undated(table: Table, schema: Schema, like: Times | Timeline, columns: Sequence[int], remedy: str) -> None:
+    """Ask about a column that could date the rows. Ignoring it would let them see what came after their time."""
+    for column in columns:
+        name, timelike = table.columns.names[column], holds_times(table, column)
+        if timelike or _TIME_WORD.search(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", name).lower()):
+            try:
+                doubtful = (read_later_times(table, column, like, optional=True) >= start_of(like)).any()
+            except InputError:
+                doubtful = timelike
+            if doubtful:
+                raise table.columns.error(f"{name!r} may date the rows; if so call it {schema.time!r}, else {remedy}")
+
+
+def read_ids(table: Table, column: int, schema: Schema, known: Numbering) -> list[tuple[Ids, np.ndarray | slice]]:
     """A column's ids for each side of the graph, with the rows that they fill."""
-    texts, (codes,) = table.ids(column)
+    texts, (codes,) = table.coded(column)
+    table.refuse(codes < 0, column, NEEDS_ID)
+    if table.size and texts[codes[-1]].lower() in ("total", "grand total", "sum") and texts[codes[-1]] not in known:
+        table.refuse(codes == codes[-1], column, "which looks like a row of sums; remove it")
     if not schema.bipartite:
         return [(Ids(texts, codes), slice(None))]
     sides = _sides(table, column, table.columns.named("side"), Ids(texts, codes), schema, known)
@@ -56,10 +101,11 @@ class NodeRows:
 
     table: Table
     id_column: int
+    time_column: int | None
     ids: list[tuple[Ids, np.ndarray | slice]]
     times: np.ndarray
-    names: tuple[str, ...]
-    values: np.ndarray
+    values: Mapping[str, np.ndarray | Coded]
+    decimal_comma: bool
 
     @classmethod
     def read(
@@ -71,25 +117,58 @@ class NodeRows:
         features: Sequence[Column] | None,
         others: Sequence[int | None] = (),
     ) -> NodeRows:
-        """``known`` holds the linked ids, and ``others`` are the columns that are no features by default."""
-        columns, id_column = table.columns, find_id_column(table)
-        time = find_time_column(table, schema, [id_column, *others])
-        side = columns.named("side") if schema.bipartite else None
+        """``known`` holds the linked ids, and ``others`` are the columns that are no features by default.
+
+        ``like`` is a run's timeline for a later table, whose features are of the kinds that ``schema`` has.
+        """
+        columns, later = table.columns, isinstance(like, Timeline)
+        given = {str(name): columns.find(name, "--features") for name in features or ()}
+        id_column = find_id_column(table, schema, known, (*others, *given.values()))
+        usual = TIME if position_of(schema.time) is not None else [MOMENT]
+        dated_feature = columns.named(schema.time) in given.values()
+        time = find_time_column(table, schema, usual, [id_column, *others, *(() if dated_feature else given.values())])
+        taken = (id_column, time, columns.named("side") if schema.bipartite else None, *others)
+        chosen = list(dict.fromkeys(given.values()))
         if features is None:
-            taken = (id_column, time, side, *others)
-            chosen = [
-                index
-                for index in range(id_column, len(columns.names))
-                if index not in taken and not (columns.is_unnamed(index) and not table.coded(index).texts)
-            ]
-        else:
-            chosen = list(dict.fromkeys(columns.find(name, "--features") for name in features))
-        ids = ids_by_side(table, id_column, schema, known)
-        times = np.full(table.size, np.nan) if time is None else read_later_times(table, time, like, optional=True)
-        names = tuple(columns.names[index] for index in chosen)
+            for index in table.others(*taken):
+                unnamed = position_of(columns.names[index]) == index or plain(columns.names[index]) == "unnamed0"
+                # pandas and R write their row numbers first.
+                chosen += [] if unnamed and (index < id_column or not table.sample(index)) else [index]
+        if time is None and (later or features is None) and not columns.headerless:
+            doubtful = table.others(*taken, *chosen) if later else chosen
+            require_undated(table, schema, like, doubtful, "remove it" if later else "give --features")
+        names = list(given) if later else [columns.names[index] for index in chosen]
         if len(set(names)) < len(names):
             raise columns.error("two feature columns have one name; rename one")
-        return cls(table, id_column, ids, times, names, _feature_values(table, chosen))
+        ids = read_ids(table, id_column, schema, known)
+        times = np.full(table.size, np.nan) if time is None else read_later_times(table, time, like, optional=True)
+        marks = [Marks.of(table, index) for index in chosen]
+        comma = schema.decimal_comma if later else any(mark.commas for mark in marks)
+        values = {
+            name: read_categories(table, index, schema.missing)
+            if name in schema.categories
+            else read_feature(table, index, mark, comma, schema.missing, may_be_text=not later)
+            for name, index, mark in zip(names, chosen, marks, strict=True)
+        }
+        table.note_unread(*taken, *chosen)
+        return cls(table, id_column, time, ids, times, values, comma)
+
+    def fitted(self, schema: Schema, trained: np.ndarray) -> Schema:
+        """The schema with this table's features, and the categories that the rows ``trained`` hold."""
+        categories = {name: commonest(own, trained) for name, own in self.values.items() if isinstance(own, Coded)}
+        names = [
+            [f"{name}={text}" for text in categories[name]] if name in categories else [name] for name in self.values
+        ]
+        for name, texts in categories.items():
+            self.table.notes.append(f"{name!r} is a category; a text other than these is missing: {listing(texts)}")
+        schema = replace(schema, node_id=self.table.columns.names[self.id_column], decimal_comma=self.decimal_comma)
+        return replace(schema, features=tuple(name for group in names for name in group), categories=categories)
+
+    def refuse_strays(self, timeline: Timeline, rows: np.ndarray, history: np.ndarray | None = None) -> None:
+        """Refuse those of ``rows`` whose times are stray."""
+        dated, far = ~np.isnan(self.times), np.zeros(len(self.times), bool)
+        far[dated] = strays(timeline.snapshots(self.times[dated]), history)
+        self.table.refuse(far & rows, self.time_column or 0, STRAY)
 
     @property
     def id_columns(self) -> list[Ids]:
@@ -101,7 +180,7 @@ class NodeRows:
             columns = self.table.columns
             raise columns.error(
                 f"no id in its column {columns.names[self.id_column]!r} occurs in the links, whose ids are "
-                f"{listing(known.node_ids, 3)}; the first column must hold the node ids"
+                f"{listing(known.node_ids, 3)}; call the column of node ids 'id'"
             )
 
     def nodes(self, numbering: Numbering) -> np.ndarray:
@@ -137,27 +216,33 @@ class NodeRows:
         )
         return np.concatenate([earlier[~same_state], rows[-1:]])
 
-    def features(self, numbering: Numbering, timeline: Timeline) -> NodeFeatures | None:
-        if not self.names:
+    def features(self, numbering: Numbering, timeline: Timeline, schema: Schema) -> NodeFeatures | None:
+        if not schema.features:
             return None
-        nodes, snapshots = self.nodes(numbering), self.snapshots(timeline)
-        rows = self.latest(np.arange(len(nodes)), nodes, snapshots, self.values)
-        values, node, time = (torch.from_numpy(array[rows]) for array in (self.values, nodes, snapshots))
-        return NodeFeatures(values, node, time, self.names)
+        items = self.values.items()
+        parts = [one_hot(own, schema.categories[name]).T if isinstance(own, Coded) else own for name, own in items]
+        values, nodes, snapshots = np.vstack(parts).T, self.nodes(numbering), self.snapshots(timeline)
+        rows = self.latest(np.arange(len(nodes)), nodes, snapshots, values)
+        arrays = (torch.from_numpy(np.ascontiguousarray(array[rows])) for array in (values, nodes, snapshots))
+        return NodeFeatures(next(arrays), next(arrays), next(arrays), schema.features)
 
 
-def _feature_values(table: Table, chosen: list[int]) -> np.ndarray:
-    values = np.empty((len(chosen), table.size), np.float32)
-    for row, column in zip(values, chosen, strict=True):
-        numbers = table.feature(column)
-        table.refuse(
-            np.abs(numbers) > np.finfo(np.float32).max,
-            column,
-            "but a feature must be a finite number or empty; encode the column as numbers, or list the columns to "
-            "use with --features",
+def link_dates(
+    links: Table, at: Sequence[int], ends: Sequence[Ids], nodes: Table, times: np.ndarray, schema: Schema
+) -> np.ndarray:
+    """The time of each link's later node, where a node's time is that of its first row."""
+    known = Numbering.sorted(ends, schema.bipartite)
+    ids = read_ids(nodes, find_id_column(nodes, schema, known), schema, known)
+    numbering = known.extended([column for column, _ in ids])
+    born = np.full(len(numbering.node_ids), np.nan)
+    for column, rows in ids:
+        np.fmin.at(born, numbering.numbers(column), times[rows])
+    dates = [born[numbering.numbers(end)] for end in ends]
+    for column, end, own in zip(at, ends, dates, strict=True):
+        links.refuse(
+            np.isnan(own) & (end.codes >= 0), column, f"which has no time in {nodes.title} to date the link by"
         )
-        row[:] = numbers
-    return np.ascontiguousarray(values.T)
+    return np.fmax(*dates)
 
 
 def _subset(texts: list[str], codes: np.ndarray, side: int) -> Ids:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -10,14 +11,17 @@ import torch
 from torch import Tensor
 
 from dyood.data.columns import NODE_ID, SOURCE, TARGET, TIME, known_names, position_of
-from dyood.data.edge_table import expected_links, find_link_columns, read_ends
+from dyood.data.edge_table import LINK_ROLES, find_link_columns, read_ends, usual_ends
 from dyood.data.graph import MAX_SNAPSHOTS, DynamicGraph, NodeLabels
-from dyood.data.layout import Expected
-from dyood.data.node_table import NodeRows, expected_nodes, find_id_column
+from dyood.data.node_table import NEEDS_ID, NodeRows, expected_nodes, find_time_column, link_dates, require_undated
 from dyood.data.numbering import Ids, Numbering
 from dyood.data.schema import Schema
+from dyood.data.strays import STRAY, strays
 from dyood.data.table import Table, TableLike, open_table
-from dyood.data.times import read_later_times
+from dyood.data.textfile import Expected
+from dyood.data.times import read_later_times, start_of, time_column
+
+_PAST_LIMIT = f"past the limit of {MAX_SNAPSHOTS:,} snapshots; write times as the run's own table did"
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,20 +52,26 @@ def read_queries(table: TableLike, schema: Schema, graph: DynamicGraph, *, pairs
         [[1], [2]]
     """
     known = Numbering.of(graph)
-    roles = [SOURCE, TARGET, TIME] if pairs else [NODE_ID, SOURCE, TARGET]
+    roles = LINK_ROLES if pairs else [NODE_ID, SOURCE, TARGET]
     names = known_names(roles, schema.source, schema.target, schema.time, schema.node_id)
-    with open_table(table, "the queries", Expected(names, 1 + pairs, known)) as rows:
+    with open_table(table, "the queries", Expected(names, 1 + pairs, known, schema.sep)) as rows:
         found, when = _pair_columns(rows, schema) if pairs else _node_column(rows, schema)
         ends: Sequence[Ids]
         if pairs:
             ends = read_ends(rows, found[0], found[1], graph.bipartite)
         else:
-            texts, (codes,) = rows.ids(found[0])
+            texts, (codes,) = rows.coded(found[0])
             ends = [Ids(texts, codes, int(graph.bipartite and found[0] == rows.columns.named(schema.target)))]
+        for column, end in zip(found, ends, strict=True):
+            rows.refuse(end.codes < 0, column, NEEDS_ID)
         time = None
-        if when is not None:
-            snapshots = _snapshots(rows, when, schema)
+        if when is None:
+            features = map(rows.columns.named, schema.feature_columns)
+            require_undated(rows, schema, schema.timeline, rows.others(*found, *features), "remove it")
+        else:
+            snapshots = schema.timeline.snapshots(read_later_times(rows, when, schema.timeline))
             rows.refuse(snapshots < 0, when, f"before the run's first snapshot, {schema.timeline.names(1)[0]}")
+            rows.refuse(snapshots >= MAX_SNAPSHOTS, when, _PAST_LIMIT)
             time = torch.from_numpy(snapshots)
         columns = rows.cells()
     numbering = known.extended(ends)
@@ -69,78 +79,86 @@ def read_queries(table: TableLike, schema: Schema, graph: DynamicGraph, *, pairs
     return Queries(renumbered(graph, numbering), nodes, time, columns)
 
 
-def _own_columns(table: Table, schema: Schema) -> list[int | None]:
+def _own_columns(table: Table, schema: Schema) -> tuple[int | None, int | None, int | None]:
     """The columns that stand where the run's source, target and time stood."""
-    names = (schema.source, schema.target, schema.time)
     if not table.columns.headerless:
-        return [table.columns.named(name) for name in names]
-    positions = [position_of(name) for name in names]
-    fits = all(position is not None and position < len(table.columns.names) for position in positions)
-    return positions if fits else [None] * 3
+        source, target = map(table.columns.named, (schema.source, schema.target))
+        return source, target, find_time_column(table, schema, TIME, (source, target))
+    positions = [position_of(name) for name in (schema.source, schema.target, *schema.time.split(","))]
+    if all(position is not None and position < table.width for position in positions):
+        return positions[0], positions[1], time_column(table, schema.time)
+    return (0, 1, 2 if table.width == 3 else None) if table.width in (2, 3) else (None, None, None)
 
 
 def _pair_columns(table: Table, schema: Schema) -> tuple[list[int], int | None]:
-    columns, width = table.columns, len(table.columns.names)
     source, target, when = _own_columns(table, schema)
-    if columns.headerless and source is None and width in (2, 3):
-        return [0, 1], 2 if width == 3 else None
-    source = columns.usual(SOURCE, "the source", [target, when]) if source is None else source
-    target = columns.usual(TARGET, "the target", [source, when]) if target is None else target
+    source, target = usual_ends(table, source, target, (when,))
     if source is None or target is None:
-        raise columns.error(f"pairs need the columns {schema.source!r} and {schema.target!r}")
-    return [source, target], columns.usual(TIME, "the time", [source, target]) if when is None else when
+        raise table.columns.error(f"pairs need the columns {schema.source!r} and {schema.target!r}")
+    return [source, target], when
 
 
 def _node_column(table: Table, schema: Schema) -> tuple[list[int], int | None]:
-    columns, width = table.columns, len(table.columns.names)
-    if columns.headerless and width <= 2:
-        return [0], 1 if width == 2 else None
+    columns = table.columns
+    if columns.headerless and table.width <= 2:
+        return [0], 1 if table.width == 2 else None
     names = [schema.node_id, schema.source, schema.target]
     if schema.bipartite and schema.label is None:
         names.append(names.pop(0))
     found = next((index for index in map(columns.named, names) if index is not None), None)
     if found is None and (found := columns.usual((*NODE_ID, *SOURCE), "the id")) is None:
         raise columns.error(f"nodes need a header with the column {schema.node_id!r}")
-    when = columns.named(schema.time)
-    return [found], columns.usual(TIME, "the time", [found]) if when is None else when
+    return [found], find_time_column(table, schema, TIME, [found])
 
 
-def _snapshots(table: Table, column: int, schema: Schema) -> np.ndarray:
-    if table.size == 0:
-        return np.zeros(0, np.int64)
-    snapshots = schema.timeline.snapshots(read_later_times(table, column, schema.timeline))
-    table.refuse(
-        snapshots >= MAX_SNAPSHOTS,
-        column,
-        f"past the limit of {MAX_SNAPSHOTS:,} snapshots; write times as the run's own table did",
-    )
-    return snapshots
+def read_later_links(
+    edges: TableLike, schema: Schema, graph: DynamicGraph, nodes: TableLike | None = None
+) -> tuple[tuple[Ids, Ids], np.ndarray]:
+    """The two ends and the exact time of each link of a table that is laid out as the run's own.
 
-
-def read_later_links(edges: TableLike, schema: Schema, graph: DynamicGraph) -> tuple[tuple[Ids, Ids], np.ndarray]:
-    """The two ends and the exact time of each row of a table that is laid out as the run's own."""
-    with open_table(edges, "the edge table", expected_links(schema.source, schema.target, schema.time)) as table:
+    ``nodes`` dates the links where the run's were dated by their nodes.
+    """
+    known, names = Numbering.of(graph), known_names(LINK_ROLES, schema.source, schema.target, *schema.time.split(","))
+    with open_table(edges, "the edge table", Expected(names, 3, known, schema.sep)) as table:
         if table.size == 0:
             raise table.columns.error("it has no rows")
-        source, target, when = find_link_columns(table, *_own_columns(table, schema))
-        _snapshots(table, when, schema)
-        return read_ends(table, source, target, graph.bipartite), read_later_times(table, when, schema.timeline)
+        own = (None if index is None else table.columns.names[index] for index in _own_columns(table, schema))
+        source, target, when = find_link_columns(
+            table, next(own), next(own), next(own), dated=not schema.dated_by_nodes
+        )
+        ends = read_ends(table, source, target, graph.bipartite)
+        if when is not None:
+            times = read_later_times(table, when, schema.timeline)
+        elif nodes is None:
+            raise table.columns.error(f"the run's links are dated by their nodes; give --nodes, or add {schema.time!r}")
+        else:
+            with open_table(nodes, "the node table", expected_nodes(schema, known)) as dates:
+                times = read_later_times(dates, time_column(dates, schema.time), schema.timeline, optional=True)
+                times = link_dates(table, (source, target), ends, dates, times, schema)
+        whole = (ends[0].codes >= 0) & (ends[1].codes >= 0)
+        snapshots = schema.timeline.snapshots(np.where(whole, times, start_of(schema.timeline)))
+        table.refuse(strays(snapshots, graph.edge_time.cpu().numpy()), source if when is None else when, STRAY)
+        table.refuse(snapshots >= MAX_SNAPSHOTS, source if when is None else when, _PAST_LIMIT)
+        if not whole.any():
+            raise table.columns.error("no row has two nodes")
+    if blank := np.count_nonzero(~whole):
+        warnings.warn(f"{blank:,} rows of {table.title} lack a source or a target, and are left out", stacklevel=2)
+    return (ends[0]._replace(codes=ends[0].codes[whole]), ends[1]._replace(codes=ends[1].codes[whole])), times[whole]
 
 
 def with_later_nodes(graph: DynamicGraph, schema: Schema, nodes: TableLike) -> DynamicGraph:
-    known = Numbering.of(graph)
-    with open_table(nodes, "the node table", expected_nodes(schema, known, schema.time, *schema.features)) as table:
-        first = find_id_column(table)
-        for name in schema.features:
-            if table.columns.named(name) in (None, first):
-                raise table.columns.error(f"the run needs the node ids first, and then the feature {name!r}")
-        rows = NodeRows.read(table, schema, known, schema.timeline, schema.features)
+    known, names = Numbering.of(graph), schema.feature_columns
+    with open_table(nodes, "the node table", expected_nodes(schema, known, *names)) as table:
+        if absent := [name for name in names if table.columns.named(name) is None or table.width == len(names)]:
+            raise table.columns.error(f"the run needs a column of node ids, and the feature {absent[0]!r}")
+        label = None if schema.label is None else table.columns.named(schema.label)
+        rows = NodeRows.read(table, schema, known, schema.timeline, names, [label])
+        snapshots, count = rows.snapshots(schema.timeline), graph.num_snapshots
+        rows.refuse_strays(schema.timeline, snapshots >= count, np.append(graph.edge_time.cpu().numpy(), count - 1))
         numbering = known.extended(rows.id_columns)
-        features = rows.features(numbering, schema.timeline)
-        count = graph.num_snapshots
-        if graph.labels is not None or schema.label is not None:
-            count = max(count, int(rows.snapshots(schema.timeline).max(initial=0)) + 1)
-    features = features and replace(features, names=schema.features)
+        features = rows.features(numbering, schema.timeline, schema)
+    if graph.labels is not None or schema.label is not None:
+        count = max(count, int(snapshots.max(initial=0)) + 1)
     return renumbered(graph, numbering).replace(features=features, num_snapshots=count)
 
 

@@ -16,8 +16,13 @@ class Schema:
 
     Attributes:
         source, target, time: columns of the edge table. Without a header they are ``column0``, ``column1``, ...
+            The time may join several columns, as in ``year,month,day``.
+        dated_by_nodes: the time is a column of the node table, and a link has that of its later node.
         node_id, label: columns of the node table.
-        features: the node table's feature columns, in the order of the graph's.
+        features: the names of the graph's features: a column of the node table, or COLUMN=TEXT for a category.
+        categories: the texts of each column of categories that training saw.
+        sep, missing: as the options of those names gave them.
+        decimal_comma: the node table writes 1.200,5 for 1200.5.
         latest: the time of the newest link, which shows how much of the last snapshot has passed.
 
     Example:
@@ -35,6 +40,11 @@ class Schema:
     bipartite: bool = False
     directed: bool = False
     latest: float | None = None
+    categories: dict[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
+    sep: str | None = None
+    missing: tuple[str, ...] = ()
+    decimal_comma: bool = False
+    dated_by_nodes: bool = False
 
     @classmethod
     def default(cls, graph: DynamicGraph) -> Schema:
@@ -42,13 +52,21 @@ class Schema:
         features = () if graph.features is None else graph.features.names
         return cls(features=features, bipartite=graph.bipartite, directed=graph.directed)
 
+    @property
+    def feature_columns(self) -> list[str]:
+        """The columns of the node table that the features come from."""
+        owners = {f"{name}={text}": name for name, texts in self.categories.items() for text in texts}
+        return list(dict.fromkeys(owners.get(name, name) for name in self.features))
+
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"features": list(self.features)}
+        categories = {name: list(texts) for name, texts in self.categories.items()}
+        return asdict(self) | {"features": list(self.features), "missing": list(self.missing), "categories": categories}
 
     @classmethod
     def from_dict(cls, record: dict[str, Any]) -> Schema:
         try:
-            rest = {name: value for name, value in record.items() if name not in ("timeline", "features")}
-            return cls(timeline=Timeline(**record["timeline"]), features=tuple(record["features"]), **rest)
-        except (KeyError, TypeError) as error:
+            own: dict[str, Any] = {"timeline": Timeline(**record["timeline"]), "features": tuple(record["features"])}
+            own["categories"] = {name: tuple(texts) for name, texts in record.get("categories", {}).items()}
+            return cls(**record | own | {"missing": tuple(record.get("missing", ()))})
+        except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"the saved description of the tables is damaged: {error!r}") from None

@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-import glob
+import csv
 import os
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from dyood.data.columns import Columns, unnamed
-from dyood.data.layout import Expected
-from dyood.data.textfile import TextFile
+from dyood.data.columns import Columns, listing
+from dyood.data.sources import TableLike as TableLike
+from dyood.data.sources import connect, load_file, load_frame
+from dyood.data.spelling import unescaped, whole_numbers
+from dyood.data.textfile import Expected, TextFile
 from dyood.errors import InputError
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-TableLike = Any
-"""A path, a pandas, Polars or Arrow table, a dict of columns, or a list of rows."""
-
 _FLOATS = ("FLOAT", "DOUBLE")
-_INTEGERS = tuple(sign + size for sign in ("", "U") for size in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT"))
-_MISSING = "('', 'na', 'n/a', '#n/a', '<na>', 'nan', 'null', 'none', '-', '?')"
+NUMBERS = _FLOATS + tuple(sign + size for sign in ("", "U") for size in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT"))
 
 
 class Coded(NamedTuple):
@@ -34,183 +32,135 @@ class Coded(NamedTuple):
     texts: list[str]
     codes: list[np.ndarray]
 
-
-@contextmanager
-def connect() -> Iterator[tuple[DuckDBPyConnection, Path]]:
-    """A private database, in UTC and without downloads, and a scratch folder."""
-    import duckdb
-
-    with TemporaryDirectory(prefix="dyood-") as scratch:
-        config: dict[str, Any] = {
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "temp_directory": scratch,
-            "pandas_analyze_sample": 0,  # Python objects are read as text, whatever a sample of them suggests.
-        }
-        with duckdb.connect(config=config) as connection:
-            connection.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false")
-            yield connection, Path(scratch)
+    def respelled(self, texts: list[str]) -> Coded:
+        """With new texts in place of the old. Equal ones merge, and '' empties its cells."""
+        if texts == self.texts:
+            return self
+        positions = {text: code for code, text in enumerate(sorted(set(texts) - {""}))}
+        moved = np.array([*(positions.get(text, -1) for text in texts), -1], np.int32)
+        return Coded(list(positions), [moved[codes] for codes in self.codes])
 
 
 @contextmanager
 def open_table(source: TableLike, role: str, expected: Expected) -> Iterator[Table]:
     """Read a table. ``role`` names it in messages unless it is a file."""
+    import duckdb
+
+    is_path = isinstance(source, str | os.PathLike)
+    title = os.fspath(source) if is_path else role
     with connect() as (connection, scratch):
-        yield Table(connection, scratch, source, role, expected)
+        try:
+            try:
+                found = (
+                    load_file(connection, title, scratch, expected) if is_path else load_frame(connection, source, role)
+                )
+            except UnicodeError:
+                raise InputError(f"{title} is not UTF-8 text; save it as UTF-8 CSV or as Parquet") from None
+            except (OSError, EOFError, zlib.error, duckdb.Error) as error:
+                reason = getattr(error, "strerror", None) or str(error).splitlines()[0]
+                raise InputError(f"cannot read {title}: {reason}") from None
+            yield Table(connection, title, found, expected)
+        except csv.Error as error:
+            raise InputError(f"{title} is not a table ({error}); look for a quote that is never closed") from None
 
 
 class Table:
-    """The rows, in their order and without the blank ones, as the DuckDB table ``cells`` with columns c0, c1, ..."""
+    """The rows, in their order and without the blank ones, as the DuckDB table ``cells``."""
 
-    def __init__(
-        self, connection: DuckDBPyConnection, scratch: Path, source: TableLike, role: str, expected: Expected
-    ) -> None:
-        import duckdb
-
-        self._connection = connection
-        self._file: TextFile | None = None
-        self.notes: list[str] = []
-        is_path = isinstance(source, str | os.PathLike)
-        self.title: str = os.fspath(source) if is_path else role
-        try:
-            names = self._load_file(scratch, expected) if is_path else self._load_frame(source)
-        except OSError as error:
-            raise InputError(f"cannot read {self.title}: {error.strerror or error}") from None
-        except duckdb.Error as error:
-            raise InputError(f"cannot read {self.title}: {str(error).splitlines()[0]}") from None
+    def __init__(self, db: DuckDBPyConnection, title: str, found: TextFile | list[str], expected: Expected) -> None:
+        self._execute, self.title, self._known = db.execute, title, expected.ids
+        self.file = found if isinstance(found, TextFile) else None
+        names = list(map(unescaped, found.names)) if isinstance(found, TextFile) else found
         if names == [str(position) for position in range(len(names))]:
             names = [""] * len(names)
-        self.columns = Columns(self.title, tuple(name.strip() or unnamed(index) for index, name in enumerate(names)))
-        self.types = [str(kind) for kind in connection.table("cells").types]
+        self.columns = Columns(title, tuple(name.strip() or f"column{index}" for index, name in enumerate(names)))
+        self.width = len(names)
+        self.types = [str(kind) for kind in db.table("cells").types[: self.width]]
+        self.sql = [f"c{index}" for index in range(self.width)]
         self.size: int = self.one("count(*)")[0]
+        self.notes: list[str] = []
+        self._parts: list[int] = []
+        if self.file and self.file.titles:
+            self.notes.append(f"{title}: {self.file.titles} line(s) of text above the table skipped")
 
-    def _load_file(self, scratch: Path, expected: Expected) -> list[str]:
-        path = Path(self.title).expanduser().absolute()
-        with path.open("rb") as stream:
-            magic = stream.peek(4)[:4]
-            if magic == b"PAR1":
-                rows = self._connection.read_parquet(glob.escape(str(path)), hive_partitioning=False)
-                return self._store(rows, rows.columns)
-            if magic in (b"PK\3\4", b"\xd0\xcf\x11\xe0"):
-                raise InputError(f"{self.title} is a spreadsheet or a zip archive; save the table as CSV or Parquet")
-            self._file = TextFile(self.title, stream, scratch / "rows", expected)
-        self._file.load(self._connection)
-        if titles := self._file.layout.titles:
-            self.notes.append(f"{self.title}: {titles} line(s) of text above the table skipped")
-        return self._file.layout.names
+    def derive(self, name: str, sql: str, parts: Sequence[int] = ()) -> int:
+        """Add a text column that is computed from the columns ``parts``. It is none of the table's own."""
+        self.columns = Columns(self.title, (*self.columns.names, name))
+        self.types, self.sql, self._parts = [*self.types, "VARCHAR"], [*self.sql, f"({sql})"], [*self._parts, *parts]
+        return len(self.sql) - 1
 
-    def _load_frame(self, frame: TableLike) -> list[str]:
-        if hasattr(frame, "iloc") and hasattr(frame, "columns"):
-            frame = frame.reset_index(allow_duplicates=True) if _has_own_index(frame) else frame
-            names = list(frame.columns)
-            frame = frame.set_axis([f"c{index}" for index in range(len(names))], axis=1)
-            foreign = [name for name, kind in frame.dtypes.items() if str(kind).startswith(("period", "interval"))]
-            return self._store(self._connection.from_df(frame.astype(dict.fromkeys(foreign, "string"))), names)
-        if hasattr(frame, "__arrow_c_stream__"):
-            rows = self._connection.from_arrow(frame.__arrow_c_stream__())
-            return self._store(rows, rows.columns)
-        columns = as_columns(frame, self.title)
-        return self._store(register_arrays(self._connection, list(columns.values())), list(columns))
+    def others(self, *taken: int | None) -> list[int]:
+        """The table's own columns that are neither taken nor part of a derived one."""
+        return [index for index in range(self.width) if index not in (*taken, *self._parts)]
 
-    def _store(self, rows: Any, names: Sequence[object]) -> list[str]:
-        cells = [f"#{index + 1}" for index in range(len(names))]
-        renamed = rows.project(", ".join(f"{cell} AS c{index}" for index, cell in enumerate(cells)))
-        renamed.to_table("cells")
-        return [str(name) for name in names]
+    def note_unread(self, *read: int | None) -> None:
+        if unread := [self.columns.names[index] for index in self.others(*read)]:
+            self.notes.append(f"columns of {self.title} that were not read: {listing(unread)}")
 
-    def one(self, expressions: str, parameters: Mapping[str, object] | None = None) -> tuple[Any, ...]:
+    def one(self, expressions: str) -> tuple[Any, ...]:
         """Aggregates over all rows."""
-        return self._connection.execute(f"SELECT {expressions} FROM cells", parameters).fetchall()[0]
+        return self._execute(f"SELECT {expressions} FROM cells").fetchall()[0]
 
     def fetch(self, expressions: Sequence[str], parameters: Mapping[str, object] | None = None) -> list[np.ndarray]:
         """One array per expression, in the order of the rows."""
         selected = ", ".join(f"{expression} AS e{index}" for index, expression in enumerate(expressions))
-        arrays = self._connection.execute(f"SELECT {selected} FROM cells", parameters).fetchnumpy()
-        return [np.asanyarray(array) for array in arrays.values()]
+        return list(
+            map(np.asanyarray, self._execute(f"SELECT {selected} FROM cells", parameters).fetchnumpy().values())
+        )
+
+    def sample(self, column: int) -> list[str]:
+        """The first cells that are not empty."""
+        query = f"SELECT trim({self.text(column)}) AS text FROM cells WHERE text <> '' LIMIT 200"
+        return [text for (text,) in self._execute(query).fetchall()]
+
+    def holds_periods(self, column: int) -> bool:
+        """Whether pandas saved this Parquet column as counts of periods since 1970."""
+        query = """SELECT unnest(from_json(decode(value) -> 'columns', '[{"name": "text", "numpy_type": "text"}]'),
+            recursive := true) FROM metadata WHERE key = 'pandas'"""
+        saved = ("metadata",) in self._execute("SHOW TABLES").fetchall() and dict(self._execute(query).fetchall())
+        return bool(saved and saved.get(self.columns.names[column], "").startswith("period"))
 
     def text(self, column: int) -> str:
         """SQL for a column as text, '' where empty. Whole floats lose their '.0': pandas makes ids float at will."""
-        cell = f"c{column}"
-        if self.types[column] in _FLOATS:
-            whole = f"{cell} = floor({cell}) AND abs({cell}) < 1e18"
-            return (
-                f"CASE WHEN {cell} IS NULL OR isnan({cell}) THEN '' "
-                f"WHEN {whole} THEN {cell}::BIGINT::VARCHAR ELSE {cell}::VARCHAR END"
-            )
-        return f"coalesce({cell}::VARCHAR, '')"
-
-    def is_numeric(self, column: int) -> bool:
-        return self.types[column] in _FLOATS + _INTEGERS or self.types[column].startswith("DECIMAL")
-
-    def number(self, column: int) -> str:
-        """SQL for a column as float64: NULL where it is no number."""
-        if self.is_numeric(column):
-            return f"c{column}::DOUBLE"
-        text = self.text(column)
-        if self._has_decimal_commas(column):
-            text = f"replace({text}, ',', '.')"
-        return f"try_cast({text} AS DOUBLE)"
-
-    def _has_decimal_commas(self, column: int) -> bool:
-        """Whether some cell has a comma that cannot be a thousands mark, and no cell has a point."""
-        text = self.text(column)
-        decimal = rf"regexp_full_match(trim({text}), '[-+]?(\d+,(\d\d?|\d{{4,}})|(0|\d{{4,}}),\d+)([eE][-+]?\d+)?')"
-        found = self.one(
-            f"bool_or(CASE WHEN contains({text}, ',') THEN {decimal} END) AND NOT bool_or(contains({text}, '.'))"
+        cell = self.sql[column]
+        if self.types[column] not in _FLOATS:
+            return f"coalesce({cell}::VARCHAR, '')"
+        return (
+            f"CASE WHEN {cell} IS NULL OR isnan({cell}) THEN '' WHEN {cell} = floor({cell}) AND abs({cell}) < 1e18 "
+            f"THEN {cell}::BIGINT::VARCHAR ELSE {cell}::VARCHAR END"
         )
-        return bool(found[0])
-
-    def feature(self, column: int) -> np.ndarray:
-        """A column as float64: NaN where a cell is missing, and infinite where it is no number."""
-        word = f"lower(trim({self.text(column)}))"
-        other = (
-            f"CASE WHEN {word} IN {_MISSING} THEN 'nan'::DOUBLE WHEN {word} IN ('true', 'yes') THEN 1 "
-            f"WHEN {word} IN ('false', 'no') THEN 0 ELSE 'inf'::DOUBLE END"
-        )
-        return self.fetch([f"coalesce({self.number(column)}, {other})"])[0]
 
     def coded(self, *columns: int) -> Coded:
         """Number the texts of some columns together. Spaces around a text are not part of it."""
-        execute = self._connection.execute
         spellings = " UNION ".join(f"SELECT DISTINCT {self.text(column)} AS spelling FROM cells" for column in columns)
-        execute(
+        self._execute(
             f"""CREATE OR REPLACE TABLE codes AS
             SELECT spelling, text, (dense_rank() OVER (ORDER BY text) - 1)::INTEGER AS code
-            FROM (SELECT spelling, trim(spelling, $blank) AS text FROM ({spellings})) WHERE text <> ''""",
-            {"blank": " \t\xa0"},
+            FROM (SELECT spelling, trim(spelling, ' \t\xa0') AS text FROM ({spellings})) WHERE text <> ''"""
         )
-        texts = execute("SELECT any_value(text) AS text FROM codes GROUP BY code ORDER BY code").fetchnumpy()["text"]
-        codes = []
-        for column in columns:
+        found = self._execute("SELECT any_value(text) AS text FROM codes GROUP BY code ORDER BY code").fetchnumpy()
+        coded = Coded(found["text"].tolist(), [np.full(self.size, -1, np.int32) for _ in columns])
+        for column, codes in zip(columns, coded.codes, strict=True):
             # A join may reorder rows, and scattering them back is cheaper than sorting.
             query = f"SELECT cells.rowid AS row, code FROM cells JOIN codes ON {self.text(column)} = spelling"
-            found = execute(query).fetchnumpy()
-            codes.append(np.full(self.size, -1, np.int32))
-            codes[-1][found["row"]] = found["code"]
-        return Coded(texts.tolist(), codes)
-
-    def ids(self, *columns: int) -> Coded:
-        """As :meth:`coded`, for columns that need an id in every row."""
-        coded = self.coded(*columns)
-        for column, codes in zip(columns, coded.codes, strict=True):
-            self.refuse(codes < 0, column, "but a node id is needed; fill it in or remove the row")
-        return coded
+            found = self._execute(query).fetchnumpy()
+            codes[found["row"]] = found["code"]
+        texts = [unescaped(text, self._known) for text in coded.texts] if self.file else coded.texts
+        return coded.respelled(whole_numbers(texts, self._known))
 
     def cells(self) -> dict[str, np.ndarray]:
         """Every column as it came. A type that NumPy cannot hold exactly becomes text."""
-        exact = (*_FLOATS, *_INTEGERS, "BOOLEAN", "DATE", "TIMESTAMP", "TIMESTAMP_NS", "TIMESTAMP_MS", "TIMESTAMP_S")
-        kinds = self.types[: len(self.columns.names)]
+        exact = (*NUMBERS, "BOOLEAN", "DATE", "TIMESTAMP", "TIMESTAMP_NS", "TIMESTAMP_MS", "TIMESTAMP_S")
+        kinds = self.types[: self.width]
         arrays = self.fetch([f"c{index}{'' if kind in exact else '::VARCHAR'}" for index, kind in enumerate(kinds)])
         result: dict[str, np.ndarray] = {}
-        for name, kind, array in zip(self.columns.names, kinds, arrays, strict=True):
+        for name, kind, array in zip(self.columns.names, kinds, arrays, strict=False):
             while name in result:
                 name += "_"
+            if self.file:
+                array = np.array([unescaped(cell or "", self._known) for cell in array.tolist()], object)
             result[name] = array.astype("datetime64[D]") if kind == "DATE" else array
         return result
-
-    def place(self, row: int) -> str:
-        line = None if self._file is None else self._file.line(row)
-        return f"row {row + 1}" if line is None else f"line {line}"
 
     def refuse(self, bad: np.ndarray, column: int, problem: str) -> None:
         """Raise for the first of the ``bad`` rows, if there is one."""
@@ -218,56 +168,8 @@ class Table:
             return
         row, count = int(bad.argmax()), int(bad.sum())
         value = self.one(f"any_value({self.text(column)}) FILTER (rowid = {row})")[0].strip()
+        found = self.file and next(islice(self.file.rows(), row, None), None)
         raise InputError(
-            f"{self.title}, {self.place(row)}: column {self.columns.names[column]!r} is "
-            f"{repr(value[:80]) if value else 'empty'}, {problem}{f' ({count:,} such rows)' if count > 1 else ''}"
+            f"{self.title}, {f'line {found[0]}' if found else f'row {row + 1}'}: column {self.columns.names[column]!r} "
+            f"is {repr(value[:80]) if value else 'empty'}, {problem}{f' ({count:,} such rows)' if count > 1 else ''}"
         )
-
-
-def register_arrays(connection: DuckDBPyConnection, arrays: Sequence[np.ndarray]) -> Any:
-    """A DuckDB relation over arrays, with columns c0, c1, ... and NULL for masked cells."""
-    plain, selected = {}, []
-    for index, array in enumerate(arrays):
-        values, cell = np.ascontiguousarray(array), f"c{index}"
-        if values.dtype.kind in "UT":
-            values = values.astype(object)  # DuckDB would build an enum of fixed-width text.
-        elif values.dtype == "datetime64[D]":
-            values, cell = values.astype("datetime64[us]"), f"{cell}::DATE"
-        plain[f"c{index}"] = values
-        if np.ma.is_masked(array):
-            plain[f"m{index}"], cell = np.ma.getmaskarray(array), f"CASE WHEN NOT m{index} THEN {cell} END"
-        selected.append(f"{cell} AS c{index}")
-    connection.register("arrays", plain)
-    return connection.sql(f"SELECT {', '.join(selected)} FROM arrays")
-
-
-def _has_own_index(frame: Any) -> bool:
-    """Whether a pandas index holds data, rather than row numbers or a copy of a column."""
-    names = frame.index.names
-    return all(name is not None and name not in frame.columns for name in names)
-
-
-def as_columns(source: TableLike, title: str) -> dict[str, np.ndarray]:
-    """A dict of columns or a list of rows, as flat arrays of one length."""
-    if isinstance(source, Mapping):
-        columns = {str(name): _as_array(values) for name, values in source.items()}
-    elif isinstance(source, Sequence) or hasattr(source, "__array__"):
-        rows = _as_array(source)
-        rows = rows[:, None] if rows.ndim == 1 else rows
-        if rows.ndim != 2 or (rows.size and isinstance(rows[0, 0], tuple | list | dict)):
-            raise InputError(f"{title} must be a list of ids, or of tuples of one length")
-        columns = {str(index): rows[:, index] for index in range(rows.shape[1])}
-    else:
-        raise InputError(
-            f"{title} must be a path, a pandas or Polars frame, a dict of columns or a list of rows, "
-            f"got {type(source).__name__}"
-        )
-    shapes = {array.shape for array in columns.values()}
-    if len(shapes) != 1 or len(next(iter(shapes))) != 1:
-        raise InputError(f"{title} needs flat columns of one length, got the shapes {sorted(shapes)}")
-    return columns
-
-
-def _as_array(values: Any) -> np.ndarray:
-    """Lists keep their objects, since NumPy would round a large integer id that stands beside a float."""
-    return np.asanyarray(values) if hasattr(values, "__array__") else np.array(values, dtype=object)

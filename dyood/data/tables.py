@@ -9,17 +9,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from dyood.data.columns import LABEL, SOURCE, TARGET, Column, listing, plain
+from dyood.data.columns import LABEL, TIME, Column, known_names, listing, plain
 from dyood.data.dataset import Dataset, Split, TaskName, check_task
-from dyood.data.edge_table import expected_links, find_link_columns, read_ends
+from dyood.data.edge_table import LINK_ROLES, find_link_columns, look_like_two_kinds, read_ends
 from dyood.data.graph import DynamicGraph
 from dyood.data.labels import LabelRows, training_first
-from dyood.data.node_table import NodeRows, expected_nodes
+from dyood.data.node_table import NodeRows, expected_nodes, link_dates
 from dyood.data.numbering import Ids, Numbering
 from dyood.data.schema import Schema
+from dyood.data.strays import STRAY, strays
 from dyood.data.table import Coded, Table, TableLike, open_table
+from dyood.data.textfile import Expected
 from dyood.data.timeline import Timeline
-from dyood.data.times import Times, read_times
+from dyood.data.times import Times, read_times, time_column
 from dyood.errors import InputError
 
 
@@ -33,7 +35,6 @@ class _Links:
     held: np.ndarray
     proper: np.ndarray
     environment: Coded | None
-    notes: list[str]
 
 
 def load_tables(
@@ -47,26 +48,32 @@ def load_tables(
     time_format: str | None = None,
     holdout: str | None = None,
     split: Sequence[float] | str | None = None,
-    bipartite: bool = False,
+    bipartite: bool | None = None,
     directed: bool = False,
     task: TaskName = "link",
     label: Column | None = None,
     features: Sequence[Column] | str | None = None,
     environment: Column | None = None,
+    missing: Sequence[str] | str = (),
+    sep: str | None = None,
 ) -> Dataset:
     """Read timestamped links, and optionally the nodes' features and labels. ``docs/tables.md`` has the rules.
 
     Args:
-        edges, nodes: CSV, TSV, space-separated, gzip or Parquet files, pandas or Polars frames, or dicts of columns.
-        src, dst, time: columns of ``edges``, by name or position; found by their usual names by default.
+        edges, nodes: delimited text, Parquet, Excel or JSON Lines files, pandas or Polars frames, or dicts of columns.
+        src, dst, time: columns of ``edges``, by name or position; found by their usual names by default. The time
+            may join columns, as in "year,month,day", or be a column of ``nodes`` that dates the links.
         every: the step between snapshots: hour, day, week, month, quarter, year or a number; chosen by default.
         time_format: a ``strptime`` pattern, "day-first", "month-first", "number", "seconds" or "milliseconds".
         holdout: "COLUMN=VALUE": these rows of ``edges`` form the shifted graph, which training never sees.
         split: three counts of snapshots or three fractions; 70/10/20 by default.
-        bipartite: sources and targets are different nodes, even where their ids are equal.
+        bipartite: sources and targets are different nodes, even where their ids are equal. It must be given
+            where the columns are named as two kinds of node.
         label: the column of ``nodes`` that the node task predicts.
         features: columns of ``nodes``; by default all but the id, time, label and environment.
         environment: a column that groups the links or, in the node task, the labels.
+        missing: further texts that stand for no value in the features and labels.
+        sep: what separates the cells of a text file; found by default.
 
     Example:
         >>> links = {"from": ["007", "7", "NA", "7"], "to": ["7", "NA", "007", "x"], "year": [2019, 2020, 2022, 2022]}
@@ -79,36 +86,46 @@ def load_tables(
         raise InputError("--task node, --label and --features need a node table; give it with --nodes")
     if isinstance(features, str):
         features = [name for name in features.split(",") if name.strip()]
-    link_environment, label_environment = (environment, None) if task == "link" else (None, environment)
-    with open_table(edges, "the edge table", expected_links(src, dst, time)) as table:
-        links = _read_links(table, src, dst, time, time_format, holdout, link_environment, bipartite)
-    schema, notes = replace(links.schema, directed=directed and not bipartite), links.notes
-    numbering = Numbering.sorted(links.ends, bipartite)
-    seen = links.times.values[links.proper & ~links.held]
+    absent = tuple(str(text).strip() for text in (missing if isinstance(missing, list | tuple) else [missing]))
+    schema = Schema(sep="\t" if sep in ("tab", "\\t") else sep, missing=absent, bipartite=bool(bipartite))
+    expected = Expected(known_names(LINK_ROLES, src, dst, *str(time or "").split(",")), 3, sep=schema.sep)
+    with open_table(edges, "the edge table", expected) as table:
+        group = table.columns.find(environment, "--environment") if environment is not None and task == "link" else None
+        links = _read_links(table, nodes, schema, (src, dst, time), time_format, every, holdout, group)
+        schema, notes = replace(links.schema, directed=directed and not bipartite), table.notes
+        if bipartite is None and look_like_two_kinds(schema.source, schema.target):
+            raise InputError(
+                f"{table.title}: {schema.source!r} and {schema.target!r} look like two kinds of node; give "
+                "--bipartite if they are, or --no-bipartite if an id means one node in both columns"
+            )
+    numbering = Numbering.sorted(links.ends, schema.bipartite)
+    timeline, seen = schema.timeline, links.times.values[links.proper & ~links.held]
+    latest = float(links.times.values[links.proper].max())
 
     with ExitStack() as stack:
-        node_rows = labels = None
+        rows = labels = None
         if nodes is not None:
-            expected = expected_nodes(schema, numbering, schema.time, label, *(features or ()))
+            expected = expected_nodes(schema, numbering, label, *(features or ()))
             table = stack.enter_context(open_table(nodes, "the node table", expected))
-            node_rows, labels = _read_nodes(table, links, numbering, task, label, features, label_environment)
-            numbering = Numbering.sorted([*links.ends, *node_rows.id_columns], bipartite)
-            schema = replace(schema, node_id=table.columns.names[node_rows.id_column], features=node_rows.names)
-            notes += table.notes
+            rows, labels = _read_nodes(table, links, numbering, task, label, features, environment)
+            numbering = Numbering.sorted([*links.ends, *rows.id_columns], schema.bipartite)
+            # An early date only says that features were known from the start, but a label's moves the origin.
+            rows.refuse_strays(timeline, (rows.times > latest) | ((rows.times < seen.min()) & (labels is not None)))
         if labels is not None:
             schema, seen = replace(schema, label=labels.name), np.concatenate([seen, labels.dates])
-
-        # Held-out rows have no say in the timeline or the split, or training would depend on them.
-        timeline = Timeline.fit(seen, links.times.format, every)
+            timeline = Timeline.fit(seen, links.times.format, every)
         span = timeline.count(seen)
-        num_snapshots = max(span, timeline.count(links.times.values[links.proper]))
         parts = Split.of(split, span, task)
         del seen
+        node_features = None
+        if rows is not None:
+            schema = rows.fitted(schema, _in_training(rows, links, numbering, timeline, parts, labels is not None))
+            node_features, notes = rows.features(numbering, timeline, schema), notes + rows.table.notes
         empty = DynamicGraph(
             torch.zeros(2, 0, dtype=torch.long),
             torch.zeros(0, dtype=torch.long),
-            num_snapshots=num_snapshots,
-            features=None if node_rows is None else node_rows.features(numbering, timeline),
+            num_snapshots=max(span, timeline.count(np.array([latest]))),
+            features=node_features,
             directed=directed,
             num_sources=numbering.num_sources,
             node_ids=numbering.node_ids,
@@ -116,51 +133,63 @@ def load_tables(
         graphs, group_names = _link(empty, links, numbering, timeline, parts, notes)
         if labels is not None:
             graphs = labels.attach(graphs, numbering, timeline, parts, notes)
-    shifted = graphs[1] if len(graphs) == 2 else None
-    return Dataset(
-        graphs[0],
-        parts,
-        task,
-        shifted,
-        replace(schema, timeline=timeline, latest=float(links.times.values[links.proper].max())),
-        notes=tuple(notes),
-        environment_names=group_names,
-    )
+    shifted, schema = graphs[1] if len(graphs) == 2 else None, replace(schema, timeline=timeline, latest=latest)
+    return Dataset(graphs[0], parts, task, shifted, schema, notes=tuple(notes), environment_names=group_names)
 
 
 def _read_links(
     table: Table,
-    src: Column | None,
-    dst: Column | None,
-    time: Column | None,
+    nodes: TableLike | None,
+    schema: Schema,
+    given: tuple[Column | None, Column | None, Column | None],
     time_format: str | None,
+    every: str | float | None,
     holdout: str | None,
-    environment: Column | None,
-    bipartite: bool,
+    group: int | None,
 ) -> _Links:
     if table.size == 0:
         raise table.columns.error("it has no rows")
-    held, category = _held_out(table, holdout)
-    group = None if environment is None else table.columns.find(environment, "--environment")
-    found = find_link_columns(table, src, dst, time, (category, group))
-    source, target, when = (table.columns.names[index] for index in found)
-    times = read_times(table, found[2], time_format)
-    ends = read_ends(table, found[0], found[1], bipartite)
-    proper = np.ones(table.size, bool) if bipartite else ends[0].codes != ends[1].codes
+    (src, dst, time), (held, category) = given, _held_out(table, holdout)
+    of_nodes = nodes is not None and str(time).isidentifier() and table.columns.named(str(time)) is None
+    source, target, when = find_link_columns(
+        table, src, dst, None if of_nodes else time, category, group, dated=nodes is None
+    )
+    when = time_column(table, time) if when is not None and time is not None and of_nodes else when
+    names = table.columns.names
+    schema = replace(schema, source=names[source], target=names[target], dated_by_nodes=when is None)
+    times = None if when is None else read_times(table, when, time_format)
+    ends = read_ends(table, source, target, schema.bipartite)
+    if when is None or times is None:
+        with open_table(nodes, "the node table", expected_nodes(schema, Numbering([]), time)) as dates:
+            column = dates.columns.usual(TIME, "--time") if time is None else time_column(dates, time)
+            if column is None:
+                raise table.columns.error(f"neither it nor {dates.title} has a time; name the column with --time")
+            times, name = read_times(dates, column, time_format, optional=True), dates.columns.names[column]
+            times = times._replace(values=link_dates(table, (source, target), ends, dates, times.values, schema))
+    else:
+        name = names[when]
+        cyclic = plain(name) in ("quarter", "month", "week", "day") and 0 <= times.values.max() <= 366
+        if cyclic and time_format is None and any(len(table.coded(i).texts) > 1 for i in table.columns.among(["year"])):
+            raise table.columns.error(f"{name!r} alone folds the years into one; join columns: --time year,month,day")
+    proper = (ends[0].codes >= 0) & (ends[1].codes >= 0) & (schema.bipartite | (ends[0].codes != ends[1].codes))
     if not (proper & ~held).any():
         raise InputError(
-            f"{table.title}: no link is left to train on, since every row is held out or links a node to itself; "
+            f"{table.title}: no link is left to train on, since every row is held out or lacks two different nodes; "
             "check --holdout, and give --bipartite if the two columns name different kinds of node"
         )
-    notes = [f"links run from {source!r} to {target!r}, dated by {when!r} (format: {times.format})", *table.notes]
-    if not bipartite and plain(source) in SOURCE[-1] and plain(target) in TARGET[-1] - {"v"}:
-        notes.append(f"equal ids in {source!r} and {target!r} are one node; give --bipartite if they are two kinds")
+    # Held-out rows have no say in the timeline or the split, or training would depend on them.
+    timeline, far = Timeline.fit(times.values[proper & ~held], times.format, every), np.zeros(table.size, bool)
+    far[proper] = strays(timeline.snapshots(times.values[proper]).clip(min=0))
+    table.refuse(far, source if when is None else when, f"dated {STRAY}" if when is None else STRAY)
+    dating = f"{'their later node, in ' if when is None else ''}{name!r} (format: {times.format})"
+    table.notes.insert(0, f"links run from {schema.source!r} to {schema.target!r}, dated by {dating}")
+    table.note_unread(source, target, when, category, group)
     if holdout is not None:
-        notes.append(f"the {int(held.sum()):,} rows with {holdout} are held out")
+        table.notes.append(f"the {int(held.sum()):,} rows with {holdout} are held out")
     groups = None if group is None else table.coded(group)
     if group is not None and groups is not None:
         table.refuse((groups.codes[0] < 0) & ~held, group, "but every link needs an environment; fill it in")
-    return _Links(Schema(source, target, when, bipartite=bipartite), ends, times, held, proper, groups, notes)
+    return _Links(replace(schema, time=name, timeline=timeline), ends, times, held, proper, groups)
 
 
 def _held_out(table: Table, holdout: str | None) -> tuple[np.ndarray, int | None]:
@@ -189,16 +218,29 @@ def _read_nodes(
     target = None if label is None else columns.find(label, "--label")
     if task == "node" and target is None and (target := columns.usual(LABEL, "--label")) is None:
         raise columns.error("the node task needs a column of classes; name it with --label")
-    group = None if environment is None else columns.find(environment, "--environment")
+    group = None if environment is None or task == "link" else columns.find(environment, "--environment")
     rows = NodeRows.read(table, links.schema, known, links.times, features, (target, group))
-    if target is not None and (target == rows.id_column or columns.names[target] in rows.names):
+    if target is not None and (target == rows.id_column or columns.names[target] in rows.values):
         raise columns.error(f"the label {columns.names[target]!r} cannot also be the id or a feature")
     rows.require_known(known)
     if task == "node" and target is not None:
-        return rows, LabelRows.read(rows, target, group)
+        return rows, LabelRows.read(rows, target, group, links.schema.missing)
     if target is not None:
         table.notes.append(f"{columns.names[target]!r} is not used; --task node predicts it")
     return rows, None
+
+
+def _in_training(
+    rows: NodeRows, links: _Links, numbering: Numbering, timeline: Timeline, split: Split, labelled: bool
+) -> np.ndarray:
+    """The rows of the node table that describe a node which training sees, at a time when it sees it."""
+    early = links.proper & ~links.held
+    early[early] = timeline.snapshots(links.times.values[early]) < split.train.stop
+    linked = np.zeros(len(numbering.node_ids), bool)
+    for end in links.ends:
+        linked[numbering.numbers(end._replace(codes=end.codes[early]))] = True
+    present = linked[rows.nodes(numbering)] | (labelled & ~np.isnan(rows.times))
+    return present & (rows.snapshots(timeline) < split.train.stop)
 
 
 def _link(
@@ -221,5 +263,7 @@ def _link(
         graphs.append(empty.replace(edge_index=torch.from_numpy(ends), edge_time=edge_time, environment=groups))
     total, proper = len(links.proper), int(links.proper.sum())
     repeats = proper - sum(graph.num_links for graph in graphs)
-    notes.append(f"{total:,} rows read: {total - proper:,} self-links left out, {repeats:,} repeats merged")
+    blank = np.count_nonzero((links.ends[0].codes < 0) | (links.ends[1].codes < 0))
+    left_out = f"{total - proper - blank:,} self-links{f' and {blank:,} rows without two nodes' if blank else ''}"
+    notes.append(f"{total:,} rows read: {left_out} left out, {repeats:,} repeats merged")
     return graphs, group_names

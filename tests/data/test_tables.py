@@ -45,7 +45,7 @@ SPELLINGS = {
     "aligned": CSV.replace(",", "   "),
     "padded": CSV.replace(",", ", "),
     "mark": "\ufeff" + CSV,
-    "utf16": CSV.encode("utf-16"),
+    "double colons": CSV.replace(",", "::"),
     "crlf": CSV.replace("\n", "\r\n"),
     "mixed line ends": CSV.replace("\n", "\r\n", 2),
     "blank rows": CSV.replace("\n", "\n\n,,\n  \n"),
@@ -83,7 +83,7 @@ def test_a_path_is_literal(tmp_path):
         load_tables(tmp_path / "*.csv")
 
 
-@pytest.mark.parametrize("row", ["a,b", "a,b,2020,x", "a,b,2020,x,y", ",b,2020", "a,b,", "a,b,soon", '"a,b,2020'])
+@pytest.mark.parametrize("row", ["a,b", "a,b,2020,x", "a,b,2020,x,y", "a,b,", "a,b,soon", '"a,b,2020'])
 def test_a_bad_row_is_reported_by_line(file, row):
     with pytest.raises(InputError, match="line 9"):
         load_tables(file(f"Title\n\n{CSV}\n{row}\n{BODY}"))
@@ -117,7 +117,7 @@ def dated(times, **options):
 
 STAMPS = pd.to_datetime(["2019-12-31 23:30", "2020-01-01 00:30", "2020-03-29 01:30", "2020-03-31 23:30"])
 SECONDS = [int(stamp.timestamp()) for stamp in STAMPS]
-PATTERNS = ["%Y-%m-%d", "%Y-%m-%dT%H:%M:%SZ", "%d/%m/%Y", "%m/%d/%y %I:%M %p", "%d.%m.%Y %H:%M", "%Y%m%d", "%Y%m"]
+PATTERNS = ["%Y-%m-%d", "%Y-%m-%dT%H:%M:%SZ", "%d/%m/%Y", "%m/%d/%Y %I:%M %p", "%d.%m.%Y %H:%M", "%Y%m%d", "%Y%m"]
 PATTERNS += ["%Y-%m", "%b %d, %Y", "%d-%b-%Y", "%Y/%m/%d"]
 TIMES = [list(STAMPS.strftime(pattern)) for pattern in PATTERNS]
 TIMES += [SECONDS, [value * 1000 for value in SECONDS], STAMPS.to_numpy()]
@@ -174,7 +174,12 @@ def test_features_start_at_their_date(file):
 
 @pytest.mark.parametrize(
     ("nodes", "message"),
-    [("id,x\n7,red\n", "line 2.*'x'.*--features"), ("id,x\n7,1\n7,2\n", "line 3"), ("id,x\nq,1\n", "no id")],
+    [
+        ("id,x\n7,red\nNA,1\n", "line 2.*'x'.*--missing"),
+        ("id,x\n7,1\nTotal,1\n", "line 3.*sums"),
+        ("id,x\n7,1\n7,2\n", "line 3"),
+        ("id,x\nq,1\n", "no id"),
+    ],
 )
 def test_bad_node_tables(file, nodes, message):
     with pytest.raises(InputError, match=message):

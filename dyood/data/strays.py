@@ -1,0 +1,29 @@
+"""Finding the few times that lie far from all others, as a mistyped year does."""
+
+from __future__ import annotations
+
+import numpy as np
+
+STRAY = "far from the other times, and would add a run of empty snapshots; correct or remove the row"
+
+
+def strays(snapshots: np.ndarray, history: np.ndarray | None = None) -> np.ndarray:
+    """Which rows lie beyond a gap at either end. ``history`` has the snapshot of each link that a run holds."""
+    steps, counts = np.unique(snapshots if history is None else np.append(history, snapshots), return_counts=True)
+    steps = steps.astype(float)
+    first, last = (np.inf, -np.inf) if history is None or not len(history) else (history.min(), history.max())
+    # Real histories often start thinly, so an early row must lie further out than a late one.
+    early = snapshots <= -_beyond_gap(-steps[::-1], counts[::-1], 0.5, -np.inf)
+    return (early & (snapshots < first)) | (snapshots >= _beyond_gap(steps, counts, 0.1, last))
+
+
+def _beyond_gap(steps: np.ndarray, counts: np.ndarray, least: float, trusted: float) -> float:
+    """The first step after an unusually long gap. The more rows follow the gap, the longer it must be."""
+    gaps, later = np.diff(steps), 1 - np.cumsum(counts)[:-1] / counts.sum()
+    few = max(0.1, min(0.2, 1.001 / max(1, counts.sum())))
+    outer = later <= few if trusted == -np.inf else steps[1:] > trusted
+    inner = ~outer & (later < 1 - few)
+    span = steps[:-1] - steps[np.argmax(later < 1 - few) if len(gaps) else 0 :][:1] + 1
+    share = np.clip(20 * later, least, 4 if trusted == -np.inf else 1)
+    far = outer & (gaps > 3 * gaps[inner].max(initial=1)) & (gaps > share * span)
+    return float(steps[1:][far].min(initial=np.inf))
