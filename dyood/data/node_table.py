@@ -63,10 +63,11 @@ def find_time_column(
 ) -> int | None:
     """The column that is named as the run's time, or else has one of the ``usual`` names."""
     columns = table.columns
-    if columns.named(schema.time) is not None or None not in map(columns.named, schema.time.split(",")):
-        found = time_column(table, schema.time)
-        if found not in taken and position_of(schema.time) is None:
-            return found
+    if columns.headerless:
+        return None
+    named = columns.named(schema.time) is not None or None not in map(columns.named, schema.time.split(","))
+    if named and (found := time_column(table, schema.time)) not in taken:
+        return found
     return columns.usual(usual, "the time column", taken)
 
 
@@ -76,7 +77,7 @@ def require_undated(table: Table, schema: Schema, like: Times | Timeline, column
         name, timelike = table.columns.names[column], holds_times(table, column)
         if timelike or _TIME_WORD.search(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", name).lower()):
             try:
-                doubtful = (read_later_times(table, column, like, optional=True) >= start_of(like)).any()
+                doubtful = bool((read_later_times(table, column, like, optional=True) >= start_of(like)).any())
             except InputError:
                 doubtful = timelike
             if doubtful:
@@ -124,19 +125,16 @@ class NodeRows:
         columns, later = table.columns, isinstance(like, Timeline)
         given = {str(name): columns.find(name, "--features") for name in features or ()}
         id_column = find_id_column(table, schema, known, (*others, *given.values()))
+        # pandas and R write their row numbers first.
+        others = (id_column, *others, *(i for i in columns.among(["column0", "unnamed0"]) if i < id_column))
         usual = TIME if position_of(schema.time) is not None else [MOMENT]
-        dated_feature = columns.named(schema.time) in given.values()
-        time = find_time_column(table, schema, usual, [id_column, *others, *(() if dated_feature else given.values())])
-        taken = (id_column, time, columns.named("side") if schema.bipartite else None, *others)
+        time = find_time_column(table, schema, [set(tier) - set(map(plain, given)) for tier in usual], others)
+        taken = (time, columns.named("side") if schema.bipartite else None, *others)
         chosen = list(dict.fromkeys(given.values()))
         if features is None:
-            for index in table.others(*taken):
-                unnamed = position_of(columns.names[index]) == index or plain(columns.names[index]) == "unnamed0"
-                # pandas and R write their row numbers first.
-                chosen += [] if unnamed and (index < id_column or not table.sample(index)) else [index]
-        if time is None and (later or features is None) and not columns.headerless:
-            doubtful = table.others(*taken, *chosen) if later else chosen
-            require_undated(table, schema, like, doubtful, "remove it" if later else "give --features")
+            chosen = [i for i in table.others(*taken) if position_of(columns.names[i]) != i or table.sample(i)]
+            if time is None and not columns.headerless:
+                require_undated(table, schema, like, chosen, "list the features with --features")
         names = list(given) if later else [columns.names[index] for index in chosen]
         if len(set(names)) < len(names):
             raise columns.error("two feature columns have one name; rename one")
@@ -160,7 +158,8 @@ class NodeRows:
             [f"{name}={text}" for text in categories[name]] if name in categories else [name] for name in self.values
         ]
         for name, texts in categories.items():
-            self.table.notes.append(f"{name!r} is a category; a text other than these is missing: {listing(texts)}")
+            use = f"a category, and any other text is missing: {listing(texts)}"
+            self.table.notes.append(f"{name!r} is {use if texts else 'not used, as it does not vary in training'}")
         schema = replace(schema, node_id=self.table.columns.names[self.id_column], decimal_comma=self.decimal_comma)
         return replace(schema, features=tuple(name for group in names for name in group), categories=categories)
 
@@ -238,9 +237,9 @@ def link_dates(
     for column, rows in ids:
         np.fmin.at(born, numbering.numbers(column), times[rows])
     dates = [born[numbering.numbers(end)] for end in ends]
-    for column, end, own in zip(at, ends, dates, strict=True):
+    for at_end, end, own in zip(at, ends, dates, strict=True):
         links.refuse(
-            np.isnan(own) & (end.codes >= 0), column, f"which has no time in {nodes.title} to date the link by"
+            np.isnan(own) & (end.codes >= 0), at_end, f"which has no time in {nodes.title} to date the link by"
         )
     return np.fmax(*dates)
 

@@ -153,6 +153,9 @@ def with_later_nodes(graph: DynamicGraph, schema: Schema, nodes: TableLike) -> D
             raise table.columns.error(f"the run needs a column of node ids, and the feature {absent[0]!r}")
         label = None if schema.label is None else table.columns.named(schema.label)
         rows = NodeRows.read(table, schema, known, schema.timeline, names, [label])
+        if rows.time_column is None and graph.features is not None and graph.features.time.any():
+            unread = table.others(rows.id_column, label, *map(table.columns.named, names))
+            require_undated(table, schema, schema.timeline, unread, "remove it")
         snapshots, count = rows.snapshots(schema.timeline), graph.num_snapshots
         rows.refuse_strays(schema.timeline, snapshots >= count, np.append(graph.edge_time.cpu().numpy(), count - 1))
         numbering = known.extended(rows.id_columns)

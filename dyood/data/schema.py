@@ -67,6 +67,7 @@ class Schema:
         try:
             own: dict[str, Any] = {"timeline": Timeline(**record["timeline"]), "features": tuple(record["features"])}
             own["categories"] = {name: tuple(texts) for name, texts in record.get("categories", {}).items()}
-            return cls(**record | own | {"missing": tuple(record.get("missing", ()))})
+            own["missing"] = tuple(record.get("missing", ()))
+            return cls(**record | own)
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"the saved description of the tables is damaged: {error!r}") from None

@@ -47,11 +47,10 @@ def load_file(connection: DuckDBPyConnection, title: str, scratch: Path, expecte
             connection.execute("CREATE TABLE metadata AS FROM parquet_kv_metadata(?)", [pattern])
             return _store(connection.read_parquet(pattern, hive_partitioning=False))
         if suffix in (".jsonl", ".ndjson", ".json"):
-            # Values stay text, since DuckDB would guess at dates.
+            # Values stay text, since DuckDB would guess at dates. Python writes NaN for null.
             names = connection.read_json(pattern, sample_size=2**62, hive_partitioning=False).columns
-            return _store(
-                connection.read_json(pattern, columns=dict.fromkeys(names, "VARCHAR"), hive_partitioning=False)
-            )
+            rows = connection.read_json(pattern, columns=dict.fromkeys(names, "VARCHAR"), hive_partitioning=False)
+            return _store(rows.project("nullif(COLUMNS(*), 'NaN')"))
         if magic in (b"PK\3\4", b"\xd0\xcf\x11\xe0"):
             file = TextFile(title, _sheet(title, stream), scratch / "rows", expected._replace(sep=","))
         else:

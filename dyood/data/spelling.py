@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Container
 from decimal import Decimal
 
 # A sign before a plain number runs nothing. Apostrophes are skipped, so that escaping can be undone exactly.
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*(?![-+]\d*\.?\d+(?:[eE][-+]?\d+)?\Z)[=+@-].)", re.DOTALL)
 _FLOAT = re.compile(r"-?(?:(?:0|[1-9]\d*)\.\d+|\d(?:\.\d+[eE][-+]?|[eE]\+)\d\d?)")
+_NOTHING = frozenset(["#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "\\N", "```"])
 
 
 def escaped(text: str) -> str:
@@ -21,10 +23,17 @@ def unescaped(text: str, known: Container[str] = ()) -> str:
     return text if is_own or not _FORMULA.match(text) else text[1:]
 
 
-def whole_numbers(texts: list[str], known: Container[str]) -> list[str]:
-    """With 3 for 3.0 and 3e+00, which is how ids leave a float column. Codes such as 3.0 beside 3.1 are kept."""
+def meant(texts: list[str], known: Container[str]) -> list[str]:
+    """One spelling for each text, and '' for a spreadsheet's errors. ``known`` texts stay as they are."""
+    changes = dict.fromkeys(_NOTHING.intersection(texts), "")
+    # Ids leave a float column as 3.0 or 3e+00, but 3.0 beside 3.1 is a code.
     floats = {text: Decimal(text) for text in texts if ("." in text or "+" in text) and _FLOAT.fullmatch(text)}
-    if not floats or any(value != int(value) for value in floats.values()):
-        return texts
-    whole = {text: str(int(value)) for text, value in floats.items() if text[-2:] == ".0" or "e" in text.lower()}
-    return [text if text in known else whole.get(text, text) for text in texts]
+    if all(value == int(value) for value in floats.values()):
+        changes |= {text: str(int(value)) for text, value in floats.items() if text[-2:] == ".0" or "e" in text.lower()}
+    foreign = [text for text in texts if not text.isascii()]
+    own = set(texts) if foreign else ()
+    for text in foreign:
+        twin = unicodedata.normalize("NFKC" if text.isdecimal() else "NFC", text).replace("\xa0", " ")
+        if twin != text and (text.isdecimal() or twin in known or twin in own):
+            changes[text] = twin
+    return [text if text not in changes or text in known else changes[text] for text in texts] if changes else texts

@@ -18,12 +18,16 @@ def strays(snapshots: np.ndarray, history: np.ndarray | None = None) -> np.ndarr
 
 
 def _beyond_gap(steps: np.ndarray, counts: np.ndarray, least: float, trusted: float) -> float:
-    """The first step after an unusually long gap. The more rows follow the gap, the longer it must be."""
+    """The first step after an unusually long gap. The more rows follow the gap, the longer it must be.
+
+    The gap has a tenth of the rows at most behind it, or else lies past the history that ends at ``trusted``.
+    """
+    if len(steps) < 2:
+        return np.inf
     gaps, later = np.diff(steps), 1 - np.cumsum(counts)[:-1] / counts.sum()
-    few = max(0.1, min(0.2, 1.001 / max(1, counts.sum())))
-    outer = later <= few if trusted == -np.inf else steps[1:] > trusted
-    inner = ~outer & (later < 1 - few)
-    span = steps[:-1] - steps[np.argmax(later < 1 - few) if len(gaps) else 0 :][:1] + 1
-    share = np.clip(20 * later, least, 4 if trusted == -np.inf else 1)
-    far = outer & (gaps > 3 * gaps[inner].max(initial=1)) & (gaps > share * span)
+    few = np.clip(1.001 / counts.sum(), 0.1, 0.2)  # One row is few in a small table too.
+    outer, longest = (steps[1:] > trusted, 1) if trusted > -np.inf else (later <= few, 4)
+    usual = gaps[~outer & (later < 1 - few)].max(initial=1)
+    span = steps[:-1] - steps[np.argmax(later < 1 - few)] + 1
+    far = outer & (gaps > 3 * usual) & (gaps > span * np.clip(20 * later, least, longest))
     return float(steps[1:][far].min(initial=np.inf))

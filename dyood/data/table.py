@@ -15,7 +15,7 @@ import numpy as np
 from dyood.data.columns import Columns, listing
 from dyood.data.sources import TableLike as TableLike
 from dyood.data.sources import connect, load_file, load_frame
-from dyood.data.spelling import unescaped, whole_numbers
+from dyood.data.spelling import meant, unescaped
 from dyood.data.textfile import Expected, TextFile
 from dyood.errors import InputError
 
@@ -146,7 +146,7 @@ class Table:
             found = self._execute(query).fetchnumpy()
             codes[found["row"]] = found["code"]
         texts = [unescaped(text, self._known) for text in coded.texts] if self.file else coded.texts
-        return coded.respelled(whole_numbers(texts, self._known))
+        return coded.respelled(meant(texts, self._known))
 
     def cells(self) -> dict[str, np.ndarray]:
         """Every column as it came. A type that NumPy cannot hold exactly becomes text."""

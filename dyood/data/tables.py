@@ -86,6 +86,8 @@ def load_tables(
         raise InputError("--task node, --label and --features need a node table; give it with --nodes")
     if isinstance(features, str):
         features = [name for name in features.split(",") if name.strip()]
+    if sep is not None and (not sep or set(sep) & set('"\r\n')):
+        raise InputError(f"--sep must be some text without a quote or a line end, got {sep!r}")
     absent = tuple(str(text).strip() for text in (missing if isinstance(missing, list | tuple) else [missing]))
     schema = Schema(sep="\t" if sep in ("tab", "\\t") else sep, missing=absent, bipartite=bool(bipartite))
     expected = Expected(known_names(LINK_ROLES, src, dst, *str(time or "").split(",")), 3, sep=schema.sep)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from datetime import date, datetime
+from datetime import date
 from typing import NamedTuple
 
 import numpy as np
@@ -20,8 +20,10 @@ _FORMATS = ("number", "date", *EPOCH_UNITS, *_ORDERS)
 _YEAR_1000, _YEAR_3000 = -30_610_224_000, 32_503_680_000
 _ZONE = r"(?:Z|UTC|GMT)?(?:([-+]\d\d):?(\d\d)?)?"
 _CLOCK = rf"[ T,]+([01]?\d|2[0-3]):([0-5]\d)(?::([0-6]\d(?:\.\d+)?))? ?([AaPp][Mm])? ?{_ZONE}$"
-_MONTH = r"(?i:\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W[\d\W]*\d\d)"
-DATE = re.compile(rf"\d{{1,4}}([-/. ])\d\d?\1\d{{2,4}}(?![.\d])|(19|20)\d\d([-/ ]?[QW]|[-/])\d\d?\b|.{{0,9}}{_MONTH}")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH_NAME = rf"(?i:\b({'|'.join(_MONTHS)})[a-z]*\b)"
+_DIGITS = r"\d{1,4}([-/. ])\d\d?\1\d{2,4}(?![.\d])|(19|20)\d\d([-/ ]?[QW]|[-/])\d\d?\b"
+DATE = re.compile(rf"{_DIGITS}|.{{0,9}}{_MONTH_NAME}\W[\d\W]*\d\d")
 _STAMP = re.compile(r"((19|20)\d\d([01]\d(\d\d){0,4})?|([6-9]|[12]\d)\d{8}(\d{3}){0,3})(\.\d+)?")
 
 
@@ -190,33 +192,26 @@ def _dates(table: Table, text: str, order: str) -> np.ndarray:
 
 
 def _day(text: str, order: str) -> date | None:
-    from dateutil import parser
-
-    fields = re.split(r"[-/., ]+", text)
+    """A day, or the first of a week, month or quarter. Three numbers need an ``order`` unless the year leads."""
+    fields = re.split(r"[-/., ]+", re.sub(r"^(Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? ", "", text))
     try:
         if found := re.fullmatch(r"(\d{4})[-/ ]?([QW])(\d\d?)", text):
             year, count = int(found[1]), int(found[3])
             return date(year, 3 * count - 2, 1) if found[2] == "Q" else date.fromisocalendar(year, count, 1)
-        if not "".join(fields).isdecimal():
-            # A month's name. dateutil would fill in what is absent, so a year of 1 shows that none was there.
-            named = re.search("[A-Za-z]{3}", text) and not re.search(r":|\d\s*[A-Z]{3,5}$", text)
-            day = parser.parse(text, default=datetime(1, 1, 1), dayfirst=len(fields[0]) < 4).date() if named else None
-            return day and (
-                day if re.search(r"\d{4}", text) else day.replace(_century(day.year)) if fields[2:] else None
-            )
-        if len(fields[0]) != 4:
-            if len(fields) == 3 and order not in _ORDERS:
-                return None
-            fields = [fields[2], *fields[:2]] if order == "month-first" and len(fields) == 3 else fields[::-1]
-        year = _century(int(fields[0])) if len(fields[0]) == 2 and len(fields) == 3 else int(fields[0])
-        return date(year, int(fields[1]), int(fields[2]) if fields[2:] else 1) if 1 < len(fields) < 4 else None
+        if found := re.search(_MONTH_NAME, text):
+            fields.remove(found[0])
+            fields.insert(1, str(_MONTHS.index(found[1].lower()) + 1))
+            order = "day-first"
+        if len(fields) == 2:
+            month, year = map(int, sorted(fields, key=len))
+            return date(year, month, 1)
+        first, second, third = map(int, fields)
+        if len(fields[0]) == 4:
+            return date(first, second, third)
+        year = third if len(fields[2]) != 2 else 1950 + (third - 1950) % 100
+        return date(year, *((second, first), (first, second))[_ORDERS.index(order)])
     except (ValueError, OverflowError):
         return None
-
-
-def _century(year: int) -> int:
-    """The year from 1950 to 2049 that ends in the same two digits."""
-    return 1950 + (year - 1950) % 100
 
 
 def _fetch(table: Table, expression: str, **parameters: str) -> np.ndarray:

@@ -83,10 +83,10 @@ def read_feature(
 
 
 def commonest(column: Coded, rows: np.ndarray) -> tuple[str, ...]:
-    """The categories that ``rows`` hold most often, in the order of their texts."""
+    """The categories that ``rows`` hold most often, in the order of their texts; none if all rows agree."""
     counts = np.bincount(column.codes[0][rows] + 1, minlength=len(column.texts) + 1)[1:]
     kept = np.sort(np.argsort(-counts, kind="stable")[:MAX_CATEGORIES])
-    return tuple(column.texts[code] for code in kept if counts[code])
+    return tuple(column.texts[code] for code in kept if counts[code]) if np.count_nonzero(counts) > 1 else ()
 
 
 def one_hot(column: Coded, categories: Sequence[str]) -> np.ndarray:

@@ -345,3 +345,35 @@ def test_a_path_that_cannot_be_written_is_refused(file, tmp_path, name):
         with pytest.raises(InputError, match="cannot write"):
             write(tmp_path / name)
     assert [path.name for path in tmp_path.iterdir()] == ["table.csv"]
+
+
+def test_spellings_of_one_id(monthly, file):
+    rows = [("Ada B", "１２", 0), ("Ada\xa0B", "12", 1), ("é", "e\u0301x", 2), ("e\u0301", "12", 3), ("#N/A", "12", 3)]
+    data = load_tables(rows)
+    assert (data.graph.node_ids, data.graph.num_links) == (["12", "Ada B", "e\u0301x", "é"], 4)
+    lines = Path("links.jsonl").read_text() + '{"source": NaN, "target": "x", "date": "2024-01-25"}\n'
+    assert load_tables(file(lines, "links.jsonl"), every="month").graph.num_links == monthly.graph.num_links
+
+
+def test_only_utf8_is_read(tmp_path):
+    for encoding in ("utf-16", "utf-16-le", "cp1252"):
+        (tmp_path / "links.csv").write_text("source,target,year\né,b,2020\n", encoding=encoding)
+        with pytest.raises(InputError, match="not UTF-8"):
+            load_tables(tmp_path / "links.csv")
+
+
+def test_a_date_that_was_no_feature_is_not_asked_about_again():
+    nodes = {"id": [1, 2], "joined": ["2024-03-01", "2024-04-01"], "x": [1, 2]}
+    data = load_tables("links.csv", nodes, features="x")
+    assert features_of(update_graph(data.graph, data.schema, nodes=nodes), "2").tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("time_format", "cell"),
+    [("date", "16 Jun 2024"), ("date", "16-Jun-24"), ("date", "2024Q2"), ("month-first", "6/1/24 3:05 PM")],
+)
+def test_a_schema_of_format_1_reads_its_spelling_of_times(monthly, time_format, cell):
+    record = json.loads((FAULTS.parents[1] / "training/format_1/robust-links/run.json").read_text())["schema"]
+    record["timeline"] |= {"origin": 648, "format": time_format}
+    queries = read_queries([("1", "2", cell)], Schema.from_dict(record), monthly.graph, pairs=True)
+    assert queries.time.tolist() == [3 if "Q" in cell else 5]
