@@ -25,6 +25,8 @@ def unescaped(text: str, known: Container[str] = ()) -> str:
 
 def meant(texts: list[str], known: Container[str]) -> list[str]:
     """One spelling for each text, and '' for a spreadsheet's errors. ``known`` texts stay as they are."""
+    if (joined := "".join(texts)).isascii() and not any(mark in joined for mark in ".+#\\`"):
+        return texts
     changes = dict.fromkeys(_NOTHING.intersection(texts), "")
     # Ids leave a float column as 3.0 or 3e+00, but 3.0 beside 3.1 is a code.
     floats = {text: Decimal(text) for text in texts if ("." in text or "+" in text) and _FLOAT.fullmatch(text)}

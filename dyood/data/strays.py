@@ -4,7 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
+from dyood.data.timeline import Timeline
+
 STRAY = "far from the other times, and would add a run of empty snapshots; correct or remove the row"
+
+
+def has_gap(times: np.ndarray, timeline: Timeline) -> bool:
+    """False where a sample and the two extremes already rule out a stray, which spares most large tables the search."""
+    sample = np.append(times[:: 1 + len(times) // 100_000], [times.min(), times.max()])
+    return bool((np.diff(np.unique(timeline.snapshots(sample))) > 3).any())
 
 
 def strays(snapshots: np.ndarray, history: np.ndarray | None = None) -> np.ndarray:

@@ -17,7 +17,7 @@ from dyood.data.labels import LabelRows, training_first
 from dyood.data.node_table import NodeRows, expected_nodes, link_dates
 from dyood.data.numbering import Ids, Numbering
 from dyood.data.schema import Schema
-from dyood.data.strays import STRAY, strays
+from dyood.data.strays import STRAY, has_gap, strays
 from dyood.data.table import Coded, Table, TableLike, open_table
 from dyood.data.textfile import Expected
 from dyood.data.timeline import Timeline
@@ -157,6 +157,8 @@ def _read_links(
         table, src, dst, None if of_nodes else time, category, group, dated=nodes is None
     )
     when = time_column(table, time) if when is not None and time is not None and of_nodes else when
+    if when is None and time is None and table.others(source, target, category, group):
+        raise table.columns.error("name the links' time with --time: a column of this table, or of the node table")
     names = table.columns.names
     schema = replace(schema, source=names[source], target=names[target], dated_by_nodes=when is None)
     times = None if when is None else read_times(table, when, time_format)
@@ -181,8 +183,9 @@ def _read_links(
         )
     # Held-out rows have no say in the timeline or the split, or training would depend on them.
     timeline, far = Timeline.fit(times.values[proper & ~held], times.format, every), np.zeros(table.size, bool)
-    far[proper] = strays(timeline.snapshots(times.values[proper]).clip(min=0))
-    table.refuse(far, source if when is None else when, f"dated {STRAY}" if when is None else STRAY)
+    if has_gap(times.values[proper], timeline):
+        far[proper] = strays(timeline.snapshots(times.values[proper]).clip(min=0))
+        table.refuse(far, source if when is None else when, f"dated {STRAY}" if when is None else STRAY)
     dating = f"{'their later node, in ' if when is None else ''}{name!r} (format: {times.format})"
     table.notes.insert(0, f"links run from {schema.source!r} to {schema.target!r}, dated by {dating}")
     table.note_unread(source, target, when, category, group)

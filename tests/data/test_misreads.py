@@ -271,6 +271,10 @@ def test_a_link_is_dated_by_its_later_node():
         read_later_links([("e", "d")], data.schema, data.graph)
     with pytest.raises(InputError, match="row 2.*'z'.*no time"):
         load_tables([("a", "b"), ("b", "z")], nodes)
+    more = {"src": list("abdb"), "dst": list("bcce"), "round": [1, 2, 3, 4]}
+    with pytest.raises(InputError, match="--time"):
+        load_tables(more, nodes)
+    assert same(load_tables(more, nodes, time="year").graph, data.graph)
 
 
 @pytest.mark.parametrize("every", [None, "day", "month"])
