@@ -43,13 +43,12 @@ def train(
 
 
 def _results(metrics: dict[str, Any]) -> Iterator[str]:
-    names = {"auc": "AUC", "average_precision": "AP", "mrr": "MRR", "hits@10": "Hits@10"}
-    names |= {"accuracy": "accuracy", "macro_f1": "macro-F1"}
+    from dyood.training.trainer import TASKS
+
     negatives = f", against {metrics['negatives']} negatives" if "negatives" in metrics else ""
     yield f"kept epoch {metrics['best_epoch']} of {metrics['epochs']}{negatives}"
     for part in ("validation", "test", "shifted"):
         if scores := metrics.get(part):
-            cells = [f"{shown} {scores[key]:.4f}" for key, shown in names.items() if scores.get(key) is not None]
-            if unseen := scores.get("unseen_class_nodes"):
-                cells.append(f"({unseen:,} nodes of classes that training never saw count as errors)")
-            yield f"{part:<11}{'  '.join(cells) or 'nothing to score'}"
+            first, *rest = list(TASKS[metrics["task"]].describe(scores)) or ["nothing to score"]
+            yield f"{part:<11}{first}"
+            yield from (f"{'':<11}{line}" for line in rest)

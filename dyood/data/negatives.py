@@ -149,9 +149,9 @@ def _pool(graph: DynamicGraph, time: int, kind: str) -> _Pool:
         listed = _earlier_links(graph, time, _HISTORICAL_PER_LINK * links.shape[1])
         return _Pool(sorted_unique(torch.cat([links, listed], dim=1).flatten()), 0, listed)
     nodes = graph.active_nodes(time)
-    if kind == "uniform" or _sides(graph, nodes)[1] == links.shape[1]:
+    if kind == "uniform" or sides(graph, nodes)[1] == links.shape[1]:
         nodes = (graph.first_seen <= time).nonzero().flatten()
-    sources, possible = _sides(graph, nodes)
+    sources, possible = sides(graph, nodes)
     if possible > (_CROWDED + 1) * links.shape[1]:
         return _Pool(nodes, sources, None)
     pairs = torch.cartesian_prod(nodes[:sources], nodes[sources:] if graph.bipartite else nodes).T
@@ -159,7 +159,7 @@ def _pool(graph: DynamicGraph, time: int, kind: str) -> _Pool:
     return _Pool(nodes, sources, pairs[:, proper & ~graph.has_links(pairs[0], pairs[1], time)])
 
 
-def _sides(graph: DynamicGraph, nodes: Tensor) -> tuple[int, int]:
+def sides(graph: DynamicGraph, nodes: Tensor) -> tuple[int, int]:
     """How many of the nodes can be sources, and how many links they could form."""
     if graph.num_sources is None:
         return len(nodes), len(nodes) * (len(nodes) - 1) // (1 if graph.directed else 2)

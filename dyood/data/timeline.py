@@ -91,6 +91,13 @@ class Timeline:
             steps += 1e-9  # 0.3 / 0.1 falls just short of 3.
         return np.floor(steps, out=steps).clip(-(2**62), 2**62, out=steps).astype(np.int64)
 
+    def share_passed(self, time: float, snapshot: int) -> float:
+        """How much of a snapshot lies before a time, from 0 to 1."""
+        bounds = self.origin + self.step * np.array([snapshot, snapshot + 1])
+        if self.unit == "month":
+            bounds = bounds.astype(np.int64).view("datetime64[M]").astype("datetime64[s]").view(np.int64)
+        return float(np.clip(round((time - bounds[0]) / (bounds[1] - bounds[0]), 9), 0, 1))
+
     def count(self, times: np.ndarray) -> int:
         """The number of snapshots up to the latest of ``times``."""
         count = int(self.snapshots(times.max(keepdims=True))[0]) + 1

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,28 +14,82 @@ from dyood.data.numbering import Numbering
 from dyood.data.queries import read_later_links, renumbered, with_later_nodes
 from dyood.data.schema import Schema
 from dyood.data.table import TableLike
+from dyood.errors import InputError
+
+
+def update_history(
+    graph: DynamicGraph,
+    schema: Schema,
+    *,
+    edges: TableLike | None = None,
+    append: TableLike | None = None,
+    nodes: TableLike | None = None,
+    replace_history: bool = False,
+) -> tuple[DynamicGraph, Schema]:
+    """A run's graph and schema after its links are replaced or added to, and its node table is replaced.
+
+    ``append`` is a table or a list of paths. ``edges`` must look like a whole history, unless ``replace_history``.
+    Times keep the run's origin and step; ids may be new.
+    """
+    if replace_history and edges is None:
+        raise InputError("--replace-history applies to the table of --edges, but none was given")
+    stored = graph
+    if edges is not None:
+        graph, schema = _with_links(graph, schema, edges, keep=False)
+    if append is not None:
+        several = isinstance(append, list | tuple) and all(isinstance(each, str | os.PathLike) for each in append)
+        for table in append if several else [append]:
+            graph, schema = _with_links(graph, schema, table, keep=True)
+    if edges is not None and not replace_history:
+        _check_whole(graph, stored, schema)
+    return (graph if nodes is None else with_later_nodes(graph, schema, nodes)), schema
 
 
 def update_graph(
     graph: DynamicGraph, schema: Schema, *, edges: TableLike | None = None, nodes: TableLike | None = None
 ) -> DynamicGraph:
-    """Replace a run's links, its node table or both. Times keep the run's origin and step; ids may be new."""
-    if edges is not None:
-        graph = _with_links(graph, schema, edges)
-    return graph if nodes is None else with_later_nodes(graph, schema, nodes)
+    """Replace a graph's links, its node table or both, whatever the new tables hold."""
+    return update_history(graph, schema, edges=edges, nodes=nodes, replace_history=edges is not None)[0]
 
 
-def _with_links(graph: DynamicGraph, schema: Schema, edges: TableLike) -> DynamicGraph:
-    known = Numbering.of(graph)
-    ends, times = read_later_links(edges, schema, graph)
+def _with_links(graph: DynamicGraph, schema: Schema, table: TableLike, keep: bool) -> tuple[DynamicGraph, Schema]:
+    ends, times = read_later_links(table, schema, graph)
     snapshots = schema.timeline.snapshots(times)
     if early := int((snapshots < 0).sum()):
         warnings.warn(f"{early:,} links are older than the run's first snapshot, and count as part of it", stacklevel=3)
-    numbering, snapshots = known.extended(ends), snapshots.clip(min=0)
-    edge_index = np.stack([numbering.numbers(end) for end in ends])
-    count = int(snapshots[edge_index[0] != edge_index[1]].max(initial=0)) + 1
+    numbering = Numbering.of(graph).extended(ends)
+    graph = renumbered(graph, numbering)
+    pairs = np.stack([numbering.numbers(end) for end in ends])
+    proper = pairs[0] != pairs[1]
+    edge_index, edge_time = torch.from_numpy(pairs), torch.from_numpy(snapshots.clip(min=0))
+    count, latest = int(snapshots[proper].max(initial=0)) + 1, float(times[proper].max(initial=-np.inf))
+    if keep:
+        edge_index, edge_time = torch.cat([graph.edge_index, edge_index], 1), torch.cat([graph.edge_time, edge_time])
+        latest = latest if schema.latest is None else max(latest, schema.latest)
     # Labels are dated too, and their snapshots may hold no links.
-    count = count if graph.labels is None else max(count, graph.num_snapshots)
-    return renumbered(graph, numbering).replace(
-        edge_index=torch.from_numpy(edge_index), edge_time=torch.from_numpy(snapshots), num_snapshots=count
+    if keep or graph.labels is not None:
+        count = max(count, graph.num_snapshots)
+    graph = graph.replace(edge_index=edge_index, edge_time=edge_time, num_snapshots=count)
+    return graph, replace(schema, latest=latest if proper.any() or schema.latest is not None else None)
+
+
+def _check_whole(graph: DynamicGraph, stored: DynamicGraph, schema: Schema) -> None:
+    """A whole history may end earlier than the stored one. It may not start later, or lack most of its links."""
+    if not stored.num_links:
+        return
+    first, last = graph.edge_time[[0, -1]].tolist() if graph.num_links else (0, stored.num_snapshots)
+    # The table may stop partway through its last period, so that one is not compared.
+    end = min(max(last, 1), stored.num_snapshots)
+    names, start = schema.timeline.names(max(first + 1, stored.num_snapshots)), int(stored.edge_time[0])
+    if first > start:
+        fault = f"it starts in {names[first]}, but the run's history starts in {names[start]}"
+    elif 2 * graph.ptr[min(end, graph.num_snapshots)] < stored.ptr[end]:
+        given = graph.ptr[min(end, graph.num_snapshots)]
+        fault = f"it has {given:,} links up to {names[end - 1]}, where the run's history has {stored.ptr[end]:,}"
+    else:
+        return
+    raise InputError(
+        f"--edges replaces the whole history, and this table cannot be one: {fault}. Add newer links with --append "
+        "(append= in Python), or confirm that the stored ones are to be ignored with --replace-history "
+        "(replace_history=True)"
     )

@@ -29,12 +29,14 @@ class Problem:
         in_size: the number of input features.
         classes: the names of the classes that training saw; empty for links.
         ordered: whether a link's two ends play different parts, as in a directed or bipartite graph.
+        repeats: how often training shows each label of each class; empty means once.
     """
 
     task: str
     in_size: int
     classes: tuple[str, ...] = ()
     ordered: bool = False
+    repeats: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,12 +21,18 @@ def choose_device(name: str | torch.device | None) -> torch.device:
         raise InputError(f"--device must be cpu, cuda or cuda:N, got {name!r}") from None
     if device.type == "cpu":
         return torch.device("cpu")
-    index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
+    index = _own_gpu() if device.index is None else device.index
     if device.type != "cuda" or index >= torch.cuda.device_count():
         raise InputError(
             f"--device {device} cannot be used: torch finds the CPU and {torch.cuda.device_count()} GPU(s)"
         )
     return torch.device("cuda", index)
+
+
+def _own_gpu() -> int:
+    """Torch's current device. Under torchrun, a process that is still on GPU 0 takes its local rank's."""
+    current = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
+    return current or int(os.environ.get("LOCAL_RANK", 0))
 
 
 @contextmanager

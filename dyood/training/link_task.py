@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,26 +11,34 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dyood.data.dataset import Dataset
+from dyood.data.dataset import Dataset, Split
 from dyood.data.graph import DynamicGraph, States, sorted_unique
 from dyood.data.negatives import NegativeSampler, ranking_candidates
+from dyood.data.periods import whole_snapshots
+from dyood.data.schema import Schema
 from dyood.errors import InputError
+from dyood.methods.model import Model
 from dyood.methods.protocols import Problem, Samples
 from dyood.training import metrics
+from dyood.training.ranking import new_partner_metrics
 from dyood.training.scorer import Scorer
-from dyood.training.task import Metrics, Part, SnapshotTask, groups, in_size, is_cold
+from dyood.training.task import Metrics, Part, SnapshotTask, figures, groups, in_size, is_cold
 
 RANKING_NEGATIVES = 100
+_COUNTS = ("links", "negatives", "ranked_sources")
 # Evaluation negatives are seeded by their snapshot alone, so every method, seed and split meets the same ones.
 _PAIR_SEED, _RANKING_SEED = 1, 2
 
 
 class LinkTask(SnapshotTask):
+    """Every metric is computed per snapshot, and then averaged over those that have one."""
+
     main_metric = "auc"
 
-    def __init__(self, dataset: Dataset, negatives: str = "active") -> None:
-        super().__init__(dataset)
-        graph, train = self.graph, dataset.split.train
+    def __init__(self, dataset: Dataset, *, negatives: str = "active") -> None:
+        super().__init__(without_unfinished(dataset))
+        graph, train = self.graph, self.dataset.split.train
+        self._unfinished = dataset.snapshot_names[self.dataset.split.test.stop : dataset.split.test.stop]
         self.negatives, self.steps = negatives, range(max(1, train.start) - 1, train.stop - 1)
         self.problem = Problem("link", in_size(graph), ordered=graph.directed or graph.bipartite)
         self.needs = f"a snapshot needs a link, and an unlinked pair for the {negatives} negatives"
@@ -81,10 +90,32 @@ class LinkTask(SnapshotTask):
         samples = Samples.at(graph, torch.cat(pairs, dim=1), times, torch.cat(targets))
         return Part(samples, snapshots, sizes.cumsum(0).tolist())
 
-    def main_score(self, logits: NDArray[np.floating], target: NDArray[Any]) -> float | None:
-        return metrics.auc(logits[target == 1], logits[target == 0])
+    def mean_score(self, part: Part, logits: Tensor) -> float | None:
+        scores, linked = logits.numpy(), part.samples.target.numpy() == 1
+        return metrics.mean_of_known(
+            metrics.auc(scores[span][linked[span]], scores[span][~linked[span]]) for span in part.spans()
+        )
 
-    def snapshot_metrics(self, part: Part, scorer: Scorer) -> list[dict[str, Metrics]]:
+    def report(self, part: Part, model: Model, batch_size: int) -> Metrics:
+        graph = part.samples.graph
+        rows = self._against_negatives(part, Scorer(model, graph, part.samples.states, batch_size))
+        ranked = new_partner_metrics(model, graph, part.snapshots, batch_size)
+        overall = [row["all"] | top for row, top in zip(rows, ranked, strict=True)]
+        report = _averaged(overall) | {group: _averaged([row[group] for row in rows]) for group in ("seen", "cold")}
+        if self._unfinished and part.snapshots == self.dataset.split.test:
+            report["unfinished"] = self._unfinished[-1]
+        return report | {"snapshots": self.named(part, overall)}
+
+    @staticmethod
+    def describe(scores: Metrics) -> Iterator[str]:
+        if paired := figures(scores, {"auc": "AUC", "average_precision": "AP", "mrr": "MRR", "hits@10": "Hits@10"}):
+            yield paired
+        if ranked := figures(scores, {key: key for key in ("precision@10", "recall@10")} | {"ndcg@10": "NDCG@10"}):
+            yield f"{ranked}  (new partners among all known nodes; {scores['ranked_sources']:,} ranked)"
+        if "unfinished" in scores:
+            yield f"{scores['unfinished']} is plainly unfinished, so the test ends with {scores['snapshots'][-1]['name']}"
+
+    def _against_negatives(self, part: Part, scorer: Scorer) -> list[dict[str, Metrics]]:
         z = scorer.embed()
         logits, cold = scorer.logits(part.samples, z).numpy(), is_cold(part.samples)
         linked = part.samples.target.numpy() == 1
@@ -103,6 +134,27 @@ class LinkTask(SnapshotTask):
                 }
             rows.append(row)
         return rows
+
+
+def without_unfinished(dataset: Dataset) -> Dataset:
+    """The data set with a split that stops before a plainly unfinished period. The graph keeps all its links."""
+    (_, validation, test), whole = dataset.split, whole_snapshots(dataset.graph, dataset.schema or Schema())
+    if whole >= test.stop:
+        return dataset
+    if whole > test.start:
+        return replace(dataset, split=dataset.split._replace(test=range(test.start, whole)))
+    if whole < 4:
+        raise InputError(
+            f"{dataset.snapshot_names[-1]} is plainly unfinished, which leaves {whole} whole snapshots where the link "
+            "task needs 4; give a shorter step with --every, or a longer history"
+        )
+    validated = min(len(validation), whole - 3)
+    return replace(dataset, split=Split.of((whole - validated - 1, validated, 1), whole))
+
+
+def _averaged(rows: list[Metrics]) -> Metrics:
+    columns = {name: [row[name] for row in rows] for name in rows[0]}
+    return {name: sum(each) if name in _COUNTS else metrics.mean_of_known(each) for name, each in columns.items()}
 
 
 def _rank_links(samples: Samples, time: int, scorer: Scorer, z: Tensor) -> tuple[NDArray[Any], NDArray[np.bool_]]:

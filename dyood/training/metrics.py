@@ -1,6 +1,7 @@
 """Scores of predictions. One that is not defined for its input, such as an AUC without negatives, is None."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from dyood.errors import InputError
 
 Scores = NDArray[np.floating]
 HITS_AT = (1, 3, 10)
+TOP = 10
 
 
 def auc(positive: Scores, negative: Scores) -> float | None:
@@ -39,6 +41,15 @@ def ranking_metrics(ranks: Scores) -> dict[str, float | None]:
     """The mean reciprocal rank, and the share of ranks up to each k."""
     values = {"mrr": 1 / ranks} | {f"hits@{k}": ranks <= k for k in HITS_AT}
     return {name: float(each.mean()) if len(ranks) else None for name, each in values.items()}
+
+
+def top_metrics(hits: NDArray[Any], wanted: NDArray[Any]) -> dict[str, float | None]:
+    """Means over sources, from which of their ``[n, TOP]`` suggestions came true and how many links each gained."""
+    gain = 1 / np.log2(np.arange(TOP) + 2)
+    ideal = gain.cumsum()[wanted.clip(max=TOP).astype(int) - 1]
+    values = {"precision": hits.mean(1), "recall": hits.sum(1) / wanted, "ndcg": hits @ gain / ideal}
+    means = {f"{name}@{TOP}": float(each.mean()) if len(hits) else None for name, each in values.items()}
+    return means | {"ranked_sources": len(hits)}
 
 
 def predicted_classes(logits: Scores) -> NDArray[np.int64]:

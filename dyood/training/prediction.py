@@ -1,133 +1,180 @@
-"""Answers to queries: scores of pairs, classes of nodes, top new links and embeddings."""
+"""Answers to queries: scores of pairs, classes of nodes, top links and embeddings."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dyood.data.graph import DynamicGraph
+from dyood.data.graph import DynamicGraph, States
 from dyood.data.queries import Queries
-from dyood.data.schema import Schema
 from dyood.errors import InputError
 from dyood.methods.model import Model
 from dyood.methods.protocols import Problem, Samples
-from dyood.training.metrics import check_scores
+from dyood.training.calibration import Calibrator, linked_before
+from dyood.training.history import History
+from dyood.training.metrics import check_scores, predicted_classes
+from dyood.training.node_task import class_chances
+from dyood.training.progress import counting_bar
+from dyood.training.ranking import Ranker, Suggestions, known_partners
 from dyood.training.scorer import Scorer, score
 
 Columns = dict[str, NDArray[Any]]
-_PAIRS_AT_ONCE = 1 << 21
 
 
-@dataclass(frozen=True)
+class When(NamedTuple):
+    """The period that each query asks about, and the snapshot whose state answers it: -1 before the first."""
+
+    period: Tensor
+    state: Tensor
+
+
 class Predictor:
-    model: Model
-    problem: Problem
-    schema: Schema
-    batch_size: int
+    """A model on a history. Each subclass says which states answer a query, and with which columns."""
 
-    def score_links(self, queries: Queries) -> Columns:
-        logits = self._answer(queries, self._logits)
-        return _extended(queries.columns, score=logits.double().sigmoid().numpy(), cold=self._cold(queries))
+    def __init__(self, model: Model, problem: Problem, history: History, batch_size: int) -> None:
+        self.model, self.problem, self.history, self.batch_size = model, problem, history, batch_size
 
-    def classify(self, queries: Queries) -> Columns:
-        probability, best = self._answer(queries, self._logits).double().softmax(1).max(1)
-        label = np.array(self.problem.classes, dtype=object)[best.numpy()]
-        return _extended(queries.columns, label=label, score=probability.numpy(), cold=self._cold(queries))
+    def when(self, queries: Queries) -> When:
+        raise NotImplementedError
 
-    def embed(self, queries: Queries) -> Columns:
+    def predict(self, table: Any, at: Any) -> Columns:
+        raise NotImplementedError
+
+    def top_links(self, table: Any, at: Any, k: int, candidates: Any, repeats: bool, progress: bool) -> Columns:
+        raise InputError("top links need a run of the link task, but this run classifies nodes")
+
+    def embed(self, table: Any, at: Any) -> Columns:
         def embeddings(samples: Samples) -> Tensor:
             return Scorer(self.model, samples.graph, samples.states, self.batch_size).embed().cpu()[samples.rows[0]]
 
-        z = self._answer(queries, embeddings).numpy()
-        return _extended(queries.columns, cold=self._cold(queries), **{f"z{i}": column for i, column in enumerate(z.T)})
+        history = self.history
+        queries = history.dated(self._everyone(), at) if table is None else history.read(table, at, pairs=False)
+        when = self.when(queries)
+        z = {f"z{i}": column for i, column in enumerate(_answer(queries, when, embeddings).numpy().T)}
+        return _extended(queries.columns, self._context(queries, when) | z)
 
-    def embed_all(self, graph: DynamicGraph) -> Columns:
-        columns: Columns = {self.schema.node_id: np.array(graph.node_ids, dtype=object)}
-        if graph.num_sources is not None:
-            sides = np.array([self.schema.source, self.schema.target], dtype=object)
-            columns = _extended(columns, side=sides[(np.arange(graph.num_nodes) >= graph.num_sources).astype(int)])
-        return self.embed(Queries(graph=graph, nodes=torch.arange(graph.num_nodes)[None], time=None, columns=columns))
-
-    def top_links(self, queries: Queries, k: int) -> Columns:
-        graph, (nodes,), time = self._reaching(queries), queries.nodes, self._state_time(queries)
-        from_targets = graph.num_sources is not None and bool((nodes >= graph.num_sources).any())
-        if from_targets and nodes.min() < (graph.num_sources or 0):
-            raise InputError("top links need queries from one side of a bipartite graph; ask for each side in turn")
-        found: list[tuple[Tensor, ...]] = [(torch.empty(0, dtype=torch.int64),) * 3 + (torch.empty(0),)]
-        for snapshot in time[time >= 0].unique().tolist():
-            rows = (time == snapshot).nonzero().flatten()
-            found += [(rows[at], *rest) for at, *rest in self._best(graph, nodes[rows], snapshot, k, from_targets)]
-        row, rank, partner, logit = map(torch.cat, zip(*found, strict=True))
-        order = torch.argsort(row, stable=True).numpy()
-        kept = {name: column[row.numpy()[order]] for name, column in queries.columns.items()}
-        partner_column = self.schema.source if from_targets else self.schema.target
-        added = {
-            partner_column: np.array(graph.node_ids, dtype=object)[partner.numpy()],
-            "rank": rank.numpy() + 1,
-            "score": logit.double().sigmoid().numpy(),
-            "cold": self._cold(queries)[row.numpy()],
-        }
-        return _extended(kept, **{name: column[order] for name, column in added.items()})
-
-    def _best(
-        self, graph: DynamicGraph, nodes: Tensor, time: int, k: int, from_targets: bool
-    ) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor]]:
-        """(position in ``nodes``, rank, partner, logit) of the best new links, for a few nodes at a time."""
-        candidates = (graph.first_seen <= time).nonzero().flatten()
-        if graph.num_sources is not None:
-            candidates = candidates[(candidates < graph.num_sources) == from_targets]
-        both = torch.cat([candidates, nodes])
-        samples = Samples.at(graph, both[None], torch.full_like(both, time))
-        candidate_rows, node_rows = samples.rows[0].split([len(candidates), len(nodes)])
-        scorer = Scorer(self.model, graph, samples.states, self.batch_size)
-        z, past = scorer.embed(), graph.edge_index[:, : graph.ptr[time + 1]]
-        past = past if graph.directed else torch.cat([past, past.flip(0)], dim=1)
-        past = past[:, torch.isin(past[0], nodes)]
-        for chunk in torch.arange(len(nodes)).split(max(1, _PAIRS_AT_ONCE // max(1, len(candidates)))):
-            pairs = torch.cartesian_prod(node_rows[chunk], candidate_rows).T
-            logits = scorer.logits(replace(samples, rows=pairs.flip(0) if from_targets else pairs), z)
-            check_scores(logits.numpy())
-            logits = logits.view(len(chunk), len(candidates))
-            owner, link = (nodes[chunk, None] == past[0]).nonzero().T
-            logits[owner, torch.searchsorted(candidates, past[1, link])] = -torch.inf
-            logits[nodes[chunk, None] == candidates] = -torch.inf
-            best, position = logits.topk(min(k, len(candidates)))
-            at, rank = best.isfinite().nonzero().T
-            yield chunk[at], rank, candidates[position[at, rank]], best[at, rank]
+    def _everyone(self) -> Queries:
+        graph, schema = self.history.graph, self.history.schema
+        queries = self.history.listed(torch.arange(graph.num_nodes), schema.node_id)
+        if graph.num_sources is None:
+            return queries
+        side = np.where(np.arange(graph.num_nodes) < graph.num_sources, schema.source, schema.target).astype(object)
+        return replace(queries, columns=_extended(queries.columns, {"side": side}))
 
     def _logits(self, samples: Samples) -> Tensor:
         logits = score(self.model, samples, self.batch_size)
         check_scores(logits.numpy())
         return logits
 
-    def _answer(self, queries: Queries, compute: Callable[[Samples], Tensor]) -> Tensor:
-        graph, time = self._reaching(queries), self._state_time(queries)
-        early = time < 0
-        answers = compute(Samples.at(graph, queries.nodes, time.clamp_min(0)))
-        if early.any():
-            answers[early] = compute(Samples.at(_before_history(graph), queries.nodes[:, early], time[early] * 0))
-        return answers
+    def _context(self, queries: Queries, when: When) -> Columns:
+        cold = (queries.graph.first_seen[queries.nodes] > when.state).any(0)
+        return {"period": self.history.names(when.period), "cold": cold.numpy()}
 
-    def _state_time(self, queries: Queries) -> Tensor:
-        """The snapshot whose state answers each query; negative before the first."""
+
+class LinkPredictor(Predictor):
+    def __init__(self, model: Model, problem: Problem, history: History, batch_size: int) -> None:
+        super().__init__(model, problem, history, batch_size)
+        self._calibrator = Calibrator(model, history.graph, batch_size)
+
+    def when(self, queries: Queries) -> When:
+        """A period that is unfinished or yet to come would look like a quiet one, so no state is read from it."""
+        whole = self.history.whole
+        period = torch.full_like(queries.nodes[0], whole) if queries.time is None else queries.time
+        return When(period, period.clamp_max(whole) - 1)
+
+    def predict(self, table: Any, at: Any) -> Columns:
+        queries = self.history.read(table, at, pairs=True)
+        when = self.when(queries)
+        logits, repeat = _answer(queries, when, self._logits), _answer(queries, when, linked_before)
+        chance = torch.empty(len(logits), dtype=torch.float64)
+        for time in when.state.unique().tolist():
+            rows, calibration = when.state == time, self._calibrator.before(time + 1)
+            nodes, ends = queries.nodes[:, rows].unique(return_inverse=True)
+            log_active = calibration.log_active(queries.graph, States(nodes, torch.full_like(nodes, time)))
+            chance[rows] = calibration.log_chance(logits[rows], repeat[rows], log_active[ends].sum(0)).exp()
+        return _extended(queries.columns, _link_scores(chance, logits) | self._context(queries, when))
+
+    def top_links(self, table: Any, at: Any, k: int, candidates: Any, repeats: bool, progress: bool) -> Columns:
+        history, schema = self.history, self.history.schema
+        queries = self._known_sources(at) if table is None else history.read(table, at, pairs=False)
+        targets = queries.nodes >= (queries.graph.num_sources or queries.graph.num_nodes)
+        if (from_targets := bool(targets.any())) and not targets.all():
+            raise InputError("top links need queries from one side of a bipartite graph; ask for each side in turn")
+        given = None
+        if candidates is not None:
+            queries, given = history.with_candidates(queries, candidates, from_targets)
+
+        graph, (nodes,), when, parts = queries.graph, queries.nodes, self.when(queries), []
+        with counting_bar("ranking", int((when.state >= 0).sum()), progress) as advance:
+            for time in when.state[when.state >= 0].unique().tolist():
+                rows = (when.state == time).nonzero().flatten()
+                partners = known_partners(graph, time, from_targets) if given is None else given
+                ranker = Ranker(self.model, graph, self._calibrator.before(time + 1), self.batch_size)
+                for count, part in ranker.best(nodes[rows], partners, time, k, repeats, from_targets):
+                    parts.append(part._replace(row=rows[part.row]))
+                    advance(count)
+        found = Suggestions.joined(parts)
+        order = torch.argsort(found.row, stable=True)
+        row, rank, partner, chance, logit = (column[order] for column in found)
+        pairs = replace(queries, nodes=torch.stack([nodes[row], partner]))
+        added = {
+            schema.source if from_targets else schema.target: np.array(graph.node_ids, dtype=object)[partner.numpy()],
+            "rank": rank.numpy() + 1,
+        }
+        added |= _link_scores(chance, logit) | self._context(pairs, When(when.period[row], when.state[row]))
+        return _extended({name: column[row.numpy()] for name, column in queries.columns.items()}, added)
+
+    def _known_sources(self, at: Any) -> Queries:
+        history = self.history
+        period = history.whole if at is None else history.period_of(at)
+        sources = known_partners(history.graph, period, from_targets=True)
+        if period <= history.whole - 1:  # in a past period, its own newcomers were not known yet
+            sources = sources[history.graph.first_seen[sources] < period]
+        return replace(history.listed(sources, history.schema.source), time=torch.full_like(sources, period))
+
+
+class NodePredictor(Predictor):
+    def when(self, queries: Queries) -> When:
+        """Without a time, a node is read in the last whole period, unless its first link or a newer row came later."""
+        graph, whole = queries.graph, self.history.whole
+        last = graph.num_snapshots - 1
+        recent = graph.first_seen >= whole
+        if graph.features is not None:
+            recent[graph.features.node[graph.features.time >= whole]] = True
+        latest = torch.where(recent[queries.nodes[0]], last, whole - 1)
         if queries.time is None:
-            return torch.full_like(queries.nodes[0], queries.graph.num_snapshots - 1)
-        return queries.time - int(self.problem.task == "link")
+            return When(latest, latest)
+        return When(queries.time, torch.minimum(queries.time, latest))
 
-    def _reaching(self, queries: Queries) -> DynamicGraph:
-        """The graph, with empty snapshots added up to the latest query."""
-        graph, time = queries.graph, self._state_time(queries)
-        needed = int(time.max()) + 1 if len(time) else 0
-        return graph if needed <= graph.num_snapshots else graph.replace(num_snapshots=needed)
+    def predict(self, table: Any, at: Any) -> Columns:
+        queries, classes = self.history.read(table, at, pairs=False), self.problem.classes
+        when = self.when(queries)
+        logits = _answer(queries, when, self._logits).numpy()
+        best, chances = predicted_classes(logits), class_chances(logits, self.problem)
+        added = {"label": np.array(classes, dtype=object)[best], "score": chances[np.arange(len(best)), best]}
+        added |= {f"p_{name}": column for name, column in zip(classes, chances.T, strict=True)}
+        return _extended(queries.columns, added | self._context(queries, when))
 
-    def _cold(self, queries: Queries) -> NDArray[np.bool_]:
-        return (queries.graph.first_seen[queries.nodes] > self._state_time(queries)).any(0).numpy()
+
+PREDICTORS: dict[str, type[Predictor]] = {"link": LinkPredictor, "node": NodePredictor}
+
+
+def _link_scores(chance: Tensor, logits: Tensor) -> Columns:
+    return {"score": chance.numpy(), "if_active": logits.double().sigmoid().numpy()}
+
+
+def _answer(queries: Queries, when: When, compute: Callable[[Samples], Tensor]) -> Tensor:
+    graph, early = queries.graph, when.state < 0
+    answers = compute(Samples.at(graph, queries.nodes, when.state.clamp_min(0)))
+    if early.any():
+        answers[early] = compute(Samples.at(_before_history(graph), queries.nodes[:, early], when.state[early] * 0))
+    return answers
 
 
 def _before_history(graph: DynamicGraph) -> DynamicGraph:
@@ -138,7 +185,7 @@ def _before_history(graph: DynamicGraph) -> DynamicGraph:
     return graph.replace(edge_index=graph.edge_index[:, :0], edge_time=graph.edge_time[:0], features=features)
 
 
-def _extended(columns: Columns, /, **added: NDArray[Any]) -> Columns:
+def _extended(columns: Columns, added: Columns) -> Columns:
     """The columns, then the added ones. One whose name is taken moves aside to ``input_<name>``."""
     taken, kept = {name.lower() for name in added}, {}
     for name, column in columns.items():

@@ -1,10 +1,10 @@
-"""A progress bar for training."""
+"""Progress bars, on standard error."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
 from dyood.training.trainer import Trainer
 
@@ -22,3 +22,15 @@ def progress_bar(trainer: Trainer) -> Iterator[Callable[[Trainer], None]]:
             bar.update(task, description=text, completed=last.epoch, total=trainer.last_epoch)
 
         yield show
+
+
+@contextmanager
+def counting_bar(title: str, total: int, shown: bool) -> Iterator[Callable[[int], None]]:
+    """Yields a function that takes how many more items are done."""
+    if not shown:
+        yield lambda count: None
+        return
+    columns = TextColumn(title), BarColumn(20), MofNCompleteColumn(), TimeRemainingColumn(elapsed_when_finished=True)
+    with Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda count: bar.advance(task, count)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import csv
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,18 @@ import torch
 
 from dyood.checks import check_count
 from dyood.data.graph import DynamicGraph
-from dyood.data.queries import Queries, read_queries
+from dyood.data.periods import whole_snapshots
 from dyood.data.schema import Schema
 from dyood.data.storage import load_graph
-from dyood.data.updates import update_graph
+from dyood.data.updates import update_history
 from dyood.errors import InputError
 from dyood.methods.method import Settings
 from dyood.methods.model import Model
 from dyood.methods.protocols import Problem
 from dyood.training import folder as files
 from dyood.training.devices import choose_device, explained_memory_errors, seeded
-from dyood.training.prediction import Columns, Predictor
+from dyood.training.history import History
+from dyood.training.prediction import PREDICTORS, Columns, Predictor
 from dyood.training.trainer import Epoch, resolve
 
 
@@ -31,9 +33,12 @@ class Run:
     """A trained model, the links and features that it predicts from, and its scores.
 
     Each prediction returns a dict of NumPy columns, which ``pandas.DataFrame`` and :func:`dyood.write_table` accept.
-    Queries are a path, a frame, a dict of lists, or a list of id tuples. ``edges`` and ``nodes`` replace the stored
-    tables for that call, and may hold new nodes and new snapshots. ``batch_size`` bounds the states computed at once,
-    and is the run's own by default.
+    Queries are a path, a frame, a dict of lists, or a list of id tuples. The predictions share these arguments:
+
+    - ``at``: a time in the period to predict, for queries without a time column. By default links are predicted for
+      the period after the last whole one, and nodes for the latest.
+    - ``batch_size``: bounds the states computed at once, and is the run's own by default.
+    - ``append``, ``edges``, ``nodes``, ``replace_history``: as in :meth:`with_history`, for that call alone.
     """
 
     method: str
@@ -44,51 +49,81 @@ class Run:
     graph: DynamicGraph
     metrics: dict[str, Any]
     log: list[Epoch]
+    _last_predictor: Predictor | None = field(default=None, init=False, repr=False)
 
-    def predict(self, queries: Any, *, edges: Any = None, nodes: Any = None, batch_size: int | None = None) -> Columns:
-        """The queries' own columns, then ``score`` and ``cold``, and in the node task ``label``.
+    def with_history(
+        self, *, append: Any = None, edges: Any = None, nodes: Any = None, replace_history: bool = False
+    ) -> Run:
+        """The same model on a newer history, which may hold new nodes and new snapshots. Nothing is saved.
 
-        With a time column, a link is scored from the history before its snapshot and a node from that snapshot's
-        state. Without one, all of the history is used.
+        Args:
+            append: links to add to the stored ones: a table, or a list of paths.
+            edges: a whole history, in place of the stored one.
+            nodes: a node table, in place of the stored one.
+            replace_history: accept ``edges`` that start later than the stored links, or lack most of them.
         """
-        predictor, links = self._predictor(batch_size), self.problem.task == "link"
-        with explained_memory_errors(predictor.batch_size):
-            read = self._read(queries, edges, nodes, pairs=links)
-            return predictor.score_links(read) if links else predictor.classify(read)
+        graph, schema = update_history(
+            self.graph, self.schema, edges=edges, append=append, nodes=nodes, replace_history=replace_history
+        )
+        return self if graph is self.graph else replace(self, graph=graph, schema=schema)
+
+    @property
+    def unfinished(self) -> str | None:
+        """The name of the history's last period, if it is plainly not over."""
+        count = self.graph.num_snapshots
+        return self.schema.timeline.names(count)[-1] if whole_snapshots(self.graph, self.schema) < count else None
+
+    def predict(self, queries: Any, *, at: Any = None, batch_size: int | None = None, **history: Any) -> Columns:
+        """The queries' own columns, then ``score``, ``if_active``, ``period`` and ``cold`` for pairs.
+
+        Nodes get ``label``, ``score``, ``p_CLASS`` for each class, ``period`` and ``cold``. A link is scored from the
+        history before its period, and a node from its period's state.
+        """
+        with self._predicting(batch_size, history) as predictor:
+            return predictor.predict(queries, at)
 
     def top_links(
-        self, queries: Any, k: int = 10, *, edges: Any = None, nodes: Any = None, batch_size: int | None = None
+        self,
+        queries: Any = None,
+        k: int = 10,
+        *,
+        candidates: Any = None,
+        repeats: bool = False,
+        progress: bool = False,
+        at: Any = None,
+        batch_size: int | None = None,
+        **history: Any,
     ) -> Columns:
-        """For each queried node, the ``k`` likeliest links to known nodes that it has never been linked to."""
-        if self.problem.task != "link":
-            raise InputError("top links need a run of the link task, but this run classifies nodes")
+        """For each queried node, or for every known source, the ``k`` links with the highest ``score``.
+
+        Args:
+            candidates: a table of the ids to choose among; the nodes that have had a link by default.
+            repeats: whether a node's earlier partners may be listed.
+            progress: show a progress bar on standard error.
+        """
         check_count(1, k=k)
-        predictor = self._predictor(batch_size)
-        with explained_memory_errors(predictor.batch_size):
-            return predictor.top_links(self._read(queries, edges, nodes, pairs=False), k)
+        with self._predicting(batch_size, history) as predictor:
+            return predictor.top_links(queries, at, k, candidates, repeats, progress)
 
     def embeddings(
-        self, queries: Any = None, *, edges: Any = None, nodes: Any = None, batch_size: int | None = None
+        self, queries: Any = None, *, at: Any = None, batch_size: int | None = None, **history: Any
     ) -> Columns:
-        """Columns ``z0``, ``z1``, ... of the queried nodes, or of every node at the last snapshot."""
-        predictor = self._predictor(batch_size)
-        with explained_memory_errors(predictor.batch_size):
-            if queries is None:
-                return predictor.embed_all(self._history(edges, nodes))
-            return predictor.embed(self._read(queries, edges, nodes, pairs=False))
+        """``period``, ``cold`` and ``z0``, ``z1``, ... of the queried nodes, or of every node."""
+        with self._predicting(batch_size, history) as predictor:
+            return predictor.embed(queries, at)
 
-    def _history(self, edges: Any, nodes: Any) -> DynamicGraph:
-        if edges is None and nodes is None:
-            return self.graph
-        return update_graph(self.graph, self.schema, edges=edges, nodes=nodes)
-
-    def _read(self, queries: Any, edges: Any, nodes: Any, pairs: bool) -> Queries:
-        return read_queries(queries, self.schema, self._history(edges, nodes), pairs=pairs)
-
-    def _predictor(self, batch_size: int | None) -> Predictor:
+    @contextmanager
+    def _predicting(self, batch_size: int | None, history: dict[str, Any]) -> Iterator[Predictor]:
         check_count(0, batch_size=batch_size)
         size = int(self.settings["batch_size"]) if batch_size is None else batch_size
-        return Predictor(self.model, self.problem, self.schema, size)
+        with explained_memory_errors(size):
+            run = self.with_history(**history)
+            # A predictor keeps its calibration, so that only the first call pays for it.
+            last = run._last_predictor
+            if not last or (last.model, last.history.graph, last.batch_size) != (run.model, run.graph, size):
+                last = PREDICTORS[run.problem.task](run.model, run.problem, History(run.graph, run.schema), size)
+                run._last_predictor = last
+            yield last
 
 
 def load_run(path: str | Path, device: str | torch.device | None = None) -> Run:
@@ -98,16 +133,17 @@ def load_run(path: str | Path, device: str | torch.device | None = None) -> Run:
     if not folder.has(files.METRICS):
         raise InputError(f"the run in {folder.path} is unfinished; repeat its train command with --resume")
     try:
-        problem = Problem(**description["problem"] | {"classes": tuple(description["problem"]["classes"])})
+        saved = description["problem"]
+        problem = Problem(**saved | {"classes": tuple(saved["classes"]), "repeats": tuple(saved.get("repeats", ()))})
         name, schema = description["method"], Schema.from_dict(description["schema"])
         method, settings = resolve(name, problem.task, description["settings"])
         with seeded(torch.device("cpu"), 0):  # building draws initial weights, which must not disturb the caller's
             model = method.build_model(problem, settings)
         model.load_state_dict(folder.read_tensors(files.WEIGHTS))
-        log = _read_log(folder.path / files.LOG)
     except (KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"the run in {folder.path} is damaged: {error!r}") from None
     graph, metrics = load_graph(folder.path / files.HISTORY), folder.read_json(files.METRICS)
+    log = _read_log(folder.path / files.LOG)
     return Run(name, settings, problem, schema, model.to(choose_device(device)).eval(), graph, metrics, log)
 
 
@@ -116,5 +152,9 @@ def log_text(log: Sequence[Epoch]) -> str:
 
 
 def _read_log(path: Path) -> list[Epoch]:
-    _, *rows = csv.reader(path.read_text().splitlines())
-    return [Epoch(int(number), *map(float, rest)) for number, *rest in rows]
+    """The epochs, or none if the file is missing or damaged: predictions do not need it."""
+    try:
+        _, *rows = csv.reader(path.read_text(encoding="utf-8").splitlines())
+        return [Epoch(int(number), *map(float, rest)) for number, *rest in rows]
+    except (OSError, ValueError, TypeError, csv.Error):
+        return []

@@ -1,7 +1,8 @@
-"""What the link and node tasks share: scoring by snapshot, and the layout of their metrics."""
+"""What the link and node tasks share: the parts of the split, and the layout of their metrics."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +14,9 @@ from dyood.data.graph import DynamicGraph, States
 from dyood.errors import InputError
 from dyood.methods.model import Model
 from dyood.methods.protocols import Problem, Samples
-from dyood.training.metrics import mean_of_known
-from dyood.training.scorer import Scorer
 
 Metrics = dict[str, Any]
 _MOST_FITTED_STATES = 200_000
-_COUNTS = ("links", "negatives", "nodes", "unseen_class_nodes")
 
 
 class Part(NamedTuple):
@@ -33,7 +31,7 @@ class Part(NamedTuple):
 
 
 class SnapshotTask:
-    """A task on a data set. Every metric is computed per snapshot, and then averaged over those that have one."""
+    """A task on a data set. The keyword-only arguments of a subclass's constructor are settings of the schedule."""
 
     problem: Problem
     steps: range
@@ -49,12 +47,17 @@ class SnapshotTask:
     def part(self, graph: DynamicGraph, snapshots: range) -> Part:
         raise NotImplementedError
 
-    def main_score(self, logits: NDArray[np.floating], target: NDArray[Any]) -> float | None:
-        """The metric that picks the epoch, for one snapshot."""
+    def mean_score(self, part: Part, logits: torch.Tensor) -> float | None:
+        """The figure that picks the epoch."""
         raise NotImplementedError
 
-    def snapshot_metrics(self, part: Part, scorer: Scorer) -> list[dict[str, Metrics]]:
-        """For each snapshot, the metrics of "all" its samples, of the "seen" ones and of the "cold" ones."""
+    def report(self, part: Part, model: Model, batch_size: int) -> Metrics:
+        """The metrics of all samples, with those of the "seen" and the "cold" ones and a list of "snapshots"."""
+        raise NotImplementedError
+
+    @staticmethod
+    def describe(scores: Metrics) -> Iterator[str]:
+        """The lines to print of a report."""
         raise NotImplementedError
 
     def seen_states(self) -> States:
@@ -78,31 +81,23 @@ class SnapshotTask:
     def blank_logits(self, part: Part) -> torch.Tensor:
         return torch.zeros(len(part.samples), *([len(self.problem.classes)] if self.problem.classes else []))
 
-    def mean_score(self, part: Part, logits: torch.Tensor) -> float | None:
-        scores, target = logits.numpy(), part.samples.target.numpy()
-        return mean_of_known(self.main_score(scores[span], target[span]) for span in part.spans())
-
     def evaluate(self, model: Model, batch_size: int = 0) -> dict[str, Metrics]:
         """Metrics under "validation", "test" and, with a hold-out, "shifted"."""
         split, shifted = self.dataset.split, self.dataset.shifted
         parts = {"validation": (self.graph, split.validation), "test": (self.graph, split.test)}
         if shifted is not None:
             parts["shifted"] = shifted, split.test
-        return {name: self._report(self.part(*where), model, batch_size) for name, where in parts.items()}
+        return {name: self.report(self.part(*where), model, batch_size) for name, where in parts.items()}
 
-    def _report(self, part: Part, model: Model, batch_size: int) -> Metrics:
-        rows = self.snapshot_metrics(part, Scorer(model, part.samples.graph, part.samples.states, batch_size))
+    def named(self, part: Part, rows: list[Metrics]) -> list[Metrics]:
+        """Each snapshot's metrics, with its number and name."""
         names = self.dataset.snapshot_names
+        return [{"snapshot": time, "name": names[time], **row} for time, row in zip(part.snapshots, rows, strict=True)]
 
-        def pooled(group: str) -> Metrics:
-            columns = {name: [row[group][name] for row in rows] for name in rows[0][group]}
-            return {name: sum(each) if name in _COUNTS else mean_of_known(each) for name, each in columns.items()}
 
-        by_snapshot = [
-            {"snapshot": time, "name": names[time], **row["all"]}
-            for time, row in zip(part.snapshots, rows, strict=True)
-        ]
-        return pooled("all") | {"seen": pooled("seen"), "cold": pooled("cold"), "snapshots": by_snapshot}
+def figures(scores: Metrics, names: dict[str, str]) -> str:
+    """Some metrics as text, under the given names. Those that are missing are left out."""
+    return "  ".join(f"{name} {scores[key]:.4f}" for key, name in names.items() if scores.get(key) is not None)
 
 
 def is_cold(samples: Samples) -> NDArray[np.bool_]:

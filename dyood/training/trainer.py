@@ -39,7 +39,11 @@ class Schedule:
     weight_decay: float = 5e-7
     batch_size: int = 0
     negatives: str = "active"
+    balance: bool = True
     cuda_graph: bool = True
+
+
+TASKS: dict[str, type[SnapshotTask]] = {"link": LinkTask, "node": NodeTask}
 
 
 class Epoch(NamedTuple):
@@ -77,7 +81,7 @@ class Trainer:
         check_count(1, epochs=schedule.epochs, patience=schedule.patience)
         self.method, self.seed, self.device = method, seed, choose_device(device)
         self.rank, self.world_size = world() if shared else (0, 1)
-        self.task: SnapshotTask = LinkTask(dataset, schedule.negatives) if dataset.task == "link" else NodeTask(dataset)
+        self.task = construct(TASKS[dataset.task], self.settings, dataset)
         self._validation = self.task.validation_part()
 
         with seeded(self.device, seed, 0):
