@@ -19,7 +19,6 @@ from dyood.data.datasets import with_feature_shift
 from dyood.methods import get_method, register_method
 from dyood.methods.method import Settings
 from dyood.methods.registry import RULES
-from dyood.training.scorer import score
 from dyood.training.trainer import Trainer
 
 Row = tuple[str, Settings]
@@ -120,10 +119,8 @@ def measure(data: Dataset, method: str, settings: Settings, seed: int) -> list[f
     """The main metric in percent on validation, test and any shifted graph."""
     trainer = Trainer(data, method, settings, seed)
     trainer.fit()
-    task = trainer.task
-    parts = [task.part(graph, data.split.test) for graph in (data.graph, data.shifted) if graph is not None]
-    scores = [task.mean_score(part, score(trainer.model, part.samples)) for part in parts]
-    return [100 * each for each in (trainer.log[trainer.best_epoch - 1].validation, *scores) if each is not None]
+    reports = trainer.task.evaluate(trainer.model).values()
+    return [100 * report[trainer.task.main_metric] for report in reports]
 
 
 def epoch_milliseconds(data: Dataset, method: str) -> float:

@@ -33,9 +33,9 @@ def empty_folder(tmp_path, monkeypatch):
 def test_the_guide_to_your_own_data_and_the_readme():
     assert run_blocks("docs/your-data.md") == 5
     header, neighbour, stranger, newcomer = (line.split(",") for line in Path("scores.csv").read_text().splitlines())
-    assert header == ["source", "target", "score", "cold"]
+    assert header == ["source", "target", "score", "if_active", "period", "cold"]
     assert float(neighbour[2]) > float(stranger[2])
-    assert newcomer[3].lower() == "true"
+    assert (newcomer[4], newcomer[5].lower()) == ("2026-12", "true")
     assert run_blocks("README.md", ["python"]) == 2
 
 
@@ -49,7 +49,7 @@ def test_a_method_of_your_own(monkeypatch, capsys):
     runpy.run_path(plugin, run_name="__main__")
     assert "focal" in capsys.readouterr().out
     app(["predict", "comparison/runs/mlp/seed-0", "--embeddings", "--plugin", plugin], standalone_mode=False)
-    assert Path("scores.csv").read_text().startswith("id,cold,z0")
+    assert Path("scores.csv").read_text().startswith("id,period,cold,z0")
 
 
 def test_links_between_pages_lead_somewhere():

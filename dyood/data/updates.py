@@ -11,6 +11,7 @@ import torch
 
 from dyood.data.graph import DynamicGraph
 from dyood.data.numbering import Numbering
+from dyood.data.periods import whole_snapshots
 from dyood.data.queries import read_later_links, renumbered, with_later_nodes
 from dyood.data.schema import Schema
 from dyood.data.table import TableLike
@@ -38,8 +39,10 @@ def update_history(
         graph, schema = _with_links(graph, schema, edges, keep=False)
     if append is not None:
         several = isinstance(append, list | tuple) and all(isinstance(each, str | os.PathLike) for each in append)
+        count = graph.num_snapshots
         for table in append if several else [append]:
             graph, schema = _with_links(graph, schema, table, keep=True)
+        _check_unbroken(graph, schema, count)
     if edges is not None and not replace_history:
         _check_whole(graph, stored, schema)
     return (graph if nodes is None else with_later_nodes(graph, schema, nodes)), schema
@@ -71,6 +74,18 @@ def _with_links(graph: DynamicGraph, schema: Schema, table: TableLike, keep: boo
         count = max(count, graph.num_snapshots)
     graph = graph.replace(edge_index=edge_index, edge_time=edge_time, num_snapshots=count)
     return graph, replace(schema, latest=latest if proper.any() or schema.latest is not None else None)
+
+
+def _check_unbroken(graph: DynamicGraph, schema: Schema, stored: int) -> None:
+    """Refuse a gap after the ``stored`` snapshots, where those have none: a file was most likely left out."""
+    empty = np.flatnonzero(np.diff(graph.ptr)[: whole_snapshots(graph, schema)] == 0)
+    if len(empty) and empty[0] >= stored:
+        names = schema.timeline.names(graph.num_snapshots)
+        raise InputError(
+            f"--append leaves {names[empty[0]]} without links. The run's history ends in {names[stored - 1]} and keeps "
+            "nothing that was appended, so give every newer file, each with --append. If that period really had no "
+            "links, give the whole history with --edges"
+        )
 
 
 def _check_whole(graph: DynamicGraph, stored: DynamicGraph, schema: Schema) -> None:

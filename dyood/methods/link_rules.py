@@ -1,4 +1,4 @@
-"""Untrained rules for links. Their scores rank pairs, and are not calibrated probabilities."""
+"""Untrained rules for links. Their logits only rank pairs; predictions calibrate them as they do a model's."""
 
 import torch
 import torch.nn.functional as F

@@ -113,7 +113,8 @@ class LinkTask(SnapshotTask):
         if ranked := figures(scores, {key: key for key in ("precision@10", "recall@10")} | {"ndcg@10": "NDCG@10"}):
             yield f"{ranked}  (new partners among all known nodes; {scores['ranked_sources']:,} ranked)"
         if "unfinished" in scores:
-            yield f"{scores['unfinished']} is plainly unfinished, so the test ends with {scores['snapshots'][-1]['name']}"
+            last = scores["snapshots"][-1]["name"]
+            yield f"{scores['unfinished']} is plainly unfinished, so the test ends with {last}"
 
     def _against_negatives(self, part: Part, scorer: Scorer) -> list[dict[str, Metrics]]:
         z = scorer.embed()

@@ -111,12 +111,15 @@ class LinkPredictor(Predictor):
             queries, given = history.with_candidates(queries, candidates, from_targets)
 
         graph, (nodes,), when, parts = queries.graph, queries.nodes, self.when(queries), []
-        with counting_bar("ranking", int((when.state >= 0).sum()), progress) as advance:
-            for time in when.state[when.state >= 0].unique().tolist():
-                rows = (when.state == time).nonzero().flatten()
+        # Links of an unfinished period do not reach the scores, but they are no longer new.
+        last = torch.full_like(nodes, graph.num_snapshots)
+        known = last if queries.time is None else torch.minimum(queries.time, last)
+        with counting_bar("ranking", int((known > 0).sum()), progress) as advance:
+            for end in known[known > 0].unique().tolist():
+                rows, time = (known == end).nonzero().flatten(), min(end, history.whole) - 1
                 partners = known_partners(graph, time, from_targets) if given is None else given
                 ranker = Ranker(self.model, graph, self._calibrator.before(time + 1), self.batch_size)
-                for count, part in ranker.best(nodes[rows], partners, time, k, repeats, from_targets):
+                for count, part in ranker.best(nodes[rows], partners, time, k, None if repeats else end, from_targets):
                     parts.append(part._replace(row=rows[part.row]))
                     advance(count)
         found = Suggestions.joined(parts)
@@ -132,11 +135,9 @@ class LinkPredictor(Predictor):
 
     def _known_sources(self, at: Any) -> Queries:
         history = self.history
-        period = history.whole if at is None else history.period_of(at)
-        sources = known_partners(history.graph, period, from_targets=True)
-        if period <= history.whole - 1:  # in a past period, its own newcomers were not known yet
-            sources = sources[history.graph.first_seen[sources] < period]
-        return replace(history.listed(sources, history.schema.source), time=torch.full_like(sources, period))
+        period = history.graph.num_snapshots if at is None else history.period_of(at)
+        sources = known_partners(history.graph, period - 1, from_targets=True)
+        return history.dated(history.listed(sources, history.schema.source), at)
 
 
 class NodePredictor(Predictor):

@@ -55,18 +55,18 @@ class Ranker:
     batch_size: int = 0
 
     def best(
-        self, nodes: Tensor, candidates: Tensor, time: int, k: int, repeats: bool = False, from_targets: bool = False
+        self, nodes: Tensor, candidates: Tensor, time: int, k: int, new_at: int | None, from_targets: bool = False
     ) -> Iterator[tuple[int, Suggestions]]:
         """Each node's ``k`` likeliest partners among the sorted ``candidates``, from the states of snapshot ``time``.
 
-        Yields a few nodes at a time, with their number. Earlier partners are left out unless ``repeats``.
+        Yields a few nodes at a time, with their number. Pairs with a link before snapshot ``new_at`` are left out.
         """
         graph, calibration, both = self.graph, self.calibration, torch.cat([candidates, nodes])
         samples = Samples.at(graph, both[None], torch.full_like(both, time))
         candidate_rows, node_rows = samples.rows[0].split([len(candidates), len(nodes)])
         scorer = Scorer(self.model, graph, samples.states, self.batch_size)
         z, log_active = scorer.embed(), calibration.log_active(graph, samples.states)
-        past = graph.edge_index[:, : graph.ptr[time + 1]]
+        past = graph.edge_index[:, : graph.ptr[time + 1 if new_at is None else new_at]]
         past = past if graph.directed else torch.cat([past, past.flip(0)], dim=1)
         past = past[:, torch.isin(past[0], nodes) & torch.isin(past[1], candidates)]
         owner, partner = np.divmod(sorted_unique(past[0] * graph.num_nodes + past[1]).numpy(), graph.num_nodes)
@@ -83,7 +83,7 @@ class Ranker:
             repeat[np.repeat(np.arange(len(chunk)), count), column[concatenated_ranges(start, count)]] = True
             ends = log_active[node_rows[chunk], None] + log_active[candidate_rows]
             log_chance = calibration.log_chance(logits, torch.from_numpy(repeat), ends)
-            barred = (nodes[chunk, None] == candidates) | torch.from_numpy(repeat & (not repeats))
+            barred = (nodes[chunk, None] == candidates) | torch.from_numpy(repeat & (new_at is not None))
             best, position = log_chance.masked_fill_(barred, -torch.inf).topk(min(k, len(candidates)))
             at, rank = best.isfinite().nonzero().T
             chosen = position[at, rank]
@@ -114,7 +114,7 @@ def new_partner_metrics(model: Model, graph: DynamicGraph, snapshots: range, bat
         sources, wanted = gained[time][0].unique(return_counts=True)
         chosen = np.sort(np.random.default_rng((_SEED, time)).permutation(len(sources))[:sources_each])
         sources, candidates = sources[chosen], known_partners(graph, time - 1)
-        found = Suggestions.joined([part for _, part in ranker.best(sources, candidates, time - 1, metrics.TOP)])
+        found = Suggestions.joined([part for _, part in ranker.best(sources, candidates, time - 1, metrics.TOP, time)])
         hits = torch.zeros(len(sources), metrics.TOP, dtype=torch.bool)
         hits[found.row, found.rank] = graph.has_links(sources[found.row], found.partner, time)
         rows[time] = metrics.top_metrics(hits.numpy(), wanted[chosen].numpy())

@@ -82,6 +82,7 @@ def test_ids_come_back_unchanged_in_every_kind_of_prediction(dyood):
         ("train links.csv --out links.csv", "not a dyood run"),
         ("train --dataset demo --every month", "--every applies to tables"),
         ("predict nowhere links.csv", "not a dyood run"),
+        ("predict run links.csv --repeats", "apply to --top-k"),
         ("predict run links.csv --out links.csv", "overwrite an input"),
     ],
 )
@@ -91,6 +92,57 @@ def test_mistakes_get_one_clear_line(dyood, command, message):
     assert status.startswith("error: ")
     assert message in status
     assert [path.name for path in Path().iterdir()] == ["links.csv"]
+
+
+def test_predict_writes_over_its_own_unchanged_outputs_and_nothing_else(dyood):
+    write_links(200)
+    dyood("train links.csv --epochs 2 --out run")
+    for out in ("scores.csv", "scores.csv", "edited.csv", "z.parquet", "z.parquet"):
+        assert dyood(f"predict run links.csv --out {out}")[0] == 0
+    Path("edited.csv").write_bytes(Path("edited.csv").read_bytes() + b"a,b,2004,1,1,2004,False\n")
+    Path("mine.csv").write_bytes(Path("scores.csv").read_bytes())
+    Path("alias.csv").symlink_to("run/weights.safetensors")
+    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    for out in ["edited.csv", "mine.csv", "alias.csv", "links.csv", *Path("run").rglob("*.*")]:
+        assert "not an unchanged output" in dyood(f"predict run --embeddings --out {out}")[0]
+    for use in ("scores.csv", "links.csv --append scores.csv", "--top-k 1 --candidates scores.csv"):
+        assert "overwrite an input" in dyood(f"predict run {use} --out scores.csv")[0]
+    assert before == {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("content", [None, b"", b"epoch\n1,2", b"epoch\n\n\xff\x00", b"a\nx,y,z,w\n"])
+def test_a_damaged_log_does_not_stop_a_prediction(dyood, content):
+    write_links(200)
+    dyood("train links.csv --epochs 2 --out run")
+    Path("run/log.csv").unlink() if content is None else Path("run/log.csv").write_bytes(content)
+    assert dyood("predict run links.csv")[0] == 0
+
+
+def test_newer_links_and_the_period_on_the_command_line(dyood):
+    write_links(200)
+    output = dyood("train links.csv --epochs 2 --out run")[1]
+    assert "AUC" in output
+    Path("new.csv").write_text("Source,Target,Year\na,z,2005\n")
+    Path("newer.csv").write_text("Source,Target,Year\na,y,2005\n")
+    Path("some.csv").write_text("Target\nb\nc\n")
+    assert "--append" in dyood("predict run --top-k 1 --edges new.csv")[0]
+    assert "for 2006" in dyood("predict run --embeddings --edges new.csv --replace-history")[1]
+    output = dyood("predict run --top-k 1 --repeats --candidates some.csv --append new.csv --append newer.csv")[1]
+    assert "14 rows for 2005" in output
+    assert "2005 is plainly unfinished" in output
+    assert {row["Target"] for row in read("scores.csv")} == {"b", "c"}
+    assert "for 2003" in dyood("predict run --embeddings --at 2003")[1]
+
+
+def test_a_figure_that_rests_on_one_node_says_so(dyood):
+    Path("links.csv").write_text("source,target,year\n" + "".join(f"{i},{i + 1},{2000 + i // 4}\n" for i in range(23)))
+    labels = [*"001000010000", *[""] * 7, "0", "", "", "", "0"]
+    Path("nodes.csv").write_text("id,posts,expert\n" + "".join(f"{i},{i % 5},{y}\n" for i, y in enumerate(labels)))
+    output = dyood("train links.csv --nodes nodes.csv --task node --label expert --epochs 2")[1]
+    test = output[output.index("\ntest ") :]
+    assert "1 node  accuracy" in test
+    assert "majority's 1.0000" in test
+    assert "rest on only 1 node" in test
 
 
 def test_help_loads_no_heavy_library():

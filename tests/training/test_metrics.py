@@ -34,6 +34,17 @@ def test_ties_take_the_mean_rank():
     assert metrics.ranks_among(np.array([2.0]), np.array([[3.0, 2.0, 1.0]])).tolist() == [2.5]
 
 
+def test_top_metrics_agree_with_scikit_learn():
+    rng = np.random.default_rng(0)
+    truth = rng.random((20, 40)) < rng.random((20, 1)) / 2
+    truth[:, -1] = True
+    top = metrics.top_metrics(truth[:, :10], truth.sum(1))
+    assert top["ndcg@10"] == pytest.approx(sklearn.ndcg_score(truth, np.tile(-np.arange(40), (20, 1)), k=10))
+    listed = np.tile(np.arange(40) < 10, (20, 1))
+    assert top["precision@10"] == pytest.approx(sklearn.precision_score(truth, listed, average="samples"))
+    assert top["recall@10"] == pytest.approx(sklearn.recall_score(truth, listed, average="samples"))
+
+
 def test_nan_scores_raise():
     good, bad = np.ones(2), np.array([1, np.nan])
     for compute in (metrics.auc, metrics.average_precision, lambda a, b: metrics.ranks_among(a, b[:, None])):

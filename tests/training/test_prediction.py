@@ -34,7 +34,7 @@ def run(method):
 def test_rows_order_and_columns_are_kept(run):
     queries = {"note": ["b", "a", "c"], "item": ["3", "007", "3"], "user": ["5", "7", "5"], "score": ["x", "y", "z"]}
     table = run.predict(queries)
-    assert list(table) == ["note", "item", "user", "input_score", "score", "cold"]
+    assert list(table) == ["note", "item", "user", "input_score", "score", "if_active", "period", "cold"]
     assert list(table["item"]) == queries["item"]
     assert table["cold"].tolist() == [False, True, False]
     assert table["score"].dtype == np.float64
@@ -72,10 +72,8 @@ def test_dates_at_the_edges_of_the_history(run):
 
 
 def test_next_months_links_warm_up_a_new_node(run):
-    longer = {
-        name: [*column, new]
-        for (name, column), new in zip(monthly_links(8).items(), ("fresh", "1", "2021-09-03"), strict=True)
-    }
+    longer = monthly_links(9)
+    longer["user"][-1] = "fresh"
     before, after = run.predict([("fresh", "2")]), run.predict([("fresh", "2")], edges=longer)
     assert (before["cold"][0], after["cold"][0]) == (True, False)
     assert before["score"] != after["score"]
@@ -96,6 +94,7 @@ def test_top_links_are_the_best_new_pairs(method, options):
         if ("2", item) not in linked and (item != "2" or "bipartite" in options)
     ]
     scores = run.predict(new)["score"]
+    assert list(top) == ["user", "item", "rank", "score", "if_active", "period", "cold"]
     assert list(top["item"][3:6]) == [new[i][1] for i in np.argsort(-scores)[:3]]
     np.testing.assert_allclose(top["score"][3:6], np.sort(scores)[:-4:-1], atol=1e-6)
     assert len(run.top_links({"user": ["2"]}, k=1000)["item"]) == len(new)

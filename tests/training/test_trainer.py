@@ -10,7 +10,7 @@ from dyood import Dataset, DynamicGraph, InputError, Trainer, load_tables, train
 from dyood.data import NodeLabels
 from dyood.ops import native
 from dyood.training.adam import FlatAdam
-from dyood.training.devices import explained_memory_errors, seeded
+from dyood.training.devices import choose_device, explained_memory_errors, seeded
 
 
 def weights(data, method="idida", seed=0, device="cpu", **settings):
@@ -223,6 +223,20 @@ def test_bad_settings_are_named(settings, message):
 def test_running_out_of_memory_names_the_option_that_helps():
     with pytest.raises(InputError, match="--batch-size"), explained_memory_errors(0):
         torch.empty(1 << 50)
+
+
+@pytest.mark.parametrize(
+    ("name", "current", "local_rank", "index"),
+    [("cuda", 2, None, 2), (None, 2, None, 2), ("cuda", 0, "3", 3), ("cuda", 2, "1", 2), ("cuda:1", 2, "3", 1)],
+)
+def test_cuda_means_the_current_device_or_the_local_ranks(monkeypatch, name, current, local_rank, index):
+    state = {"is_available": True, "is_initialized": True, "device_count": 4, "current_device": current}
+    for function, value in state.items():
+        monkeypatch.setattr(torch.cuda, function, lambda value=value: value)
+    monkeypatch.delenv("LOCAL_RANK", raising=False)
+    if local_rank:
+        monkeypatch.setenv("LOCAL_RANK", local_rank)
+    assert choose_device(name) == torch.device("cuda", index)
 
 
 def test_flat_adam_matches_torch():
