@@ -37,7 +37,8 @@ class Suggestions(NamedTuple):
 
     @classmethod
     def joined(cls, parts: list[Suggestions]) -> Suggestions:
-        nothing = cls(*torch.empty(3, 0, dtype=torch.int64), torch.empty(0, dtype=torch.float64), torch.empty(0))
+        none = torch.empty(0, dtype=torch.int64)
+        nothing = cls(none, none, none, none.double(), none.float())
         return cls(*map(torch.cat, zip(nothing, *parts, strict=True)))
 
 
