@@ -36,7 +36,8 @@ def write_links(rows=20, years=5):
 
 
 def read(path):
-    return list(csv.DictReader(Path(path).read_text(encoding="utf-8").splitlines()))
+    """The rows, without the apostrophe that keeps a spreadsheet from running a cell."""
+    return list(csv.DictReader(Path(path).read_text(encoding="utf-8").replace("'=", "=").splitlines()))
 
 
 def test_the_demo_learns(dyood):

@@ -22,7 +22,7 @@ def method(request):
 
 
 def fit(method, **options):
-    data = load_tables(monthly_links(8), src="user", dst="item", every="month", **options)
+    data = load_tables(monthly_links(8), src="user", dst="item", every="month", **{"bipartite": False} | options)
     return train(data, method, settings={"epochs": 5}, progress=False)
 
 
