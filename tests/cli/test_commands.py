@@ -186,8 +186,6 @@ def test_real_tables_go_from_file_to_predictions_in_a_new_process(tmp_path, name
     queries.write_text("\n".join([lines[0], *lines[-200:]]))
     subprocess.run([*PROGRAM, "predict", "run", queries.name, "--out", "scores.csv"], cwd=tmp_path, check=True)
     scores = [float(row["score"]) for row in read(tmp_path / "scores.csv")]
-    assert (
-        scores
-        == live.predict(queries)["score"].tolist()
-        == load_run(tmp_path / "run").predict(queries)["score"].tolist()
-    )
+    assert scores == load_run(tmp_path / "run").predict(queries)["score"].tolist()
+    # A trained model's weights lie at other addresses, so a few of the calibration's logits round differently.
+    assert scores == pytest.approx(live.predict(queries)["score"].tolist(), rel=1e-8)
