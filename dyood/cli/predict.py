@@ -42,8 +42,10 @@ def predict(
     check_replaceable(out, inputs)
 
     from dyood.data import write_table
+    from dyood.data.output import check_writable
     from dyood.training import load_run
 
+    check_writable(out)
     options.run_plugins(plugins)
     loaded = load_run(run, device).with_history(
         edges=edges, append=append, nodes=nodes, replace_history=replace_history

@@ -36,12 +36,12 @@ def update_history(
         raise InputError("--replace-history applies to the table of --edges, but none was given")
     stored = graph
     if edges is not None:
-        graph, schema = _with_links(graph, schema, edges, keep=False)
+        graph, schema = _with_links(graph, schema, edges, nodes, keep=False)
     if append is not None:
         several = isinstance(append, list | tuple) and all(isinstance(each, str | os.PathLike) for each in append)
         count = graph.num_snapshots
         for table in append if several else [append]:
-            graph, schema = _with_links(graph, schema, table, keep=True)
+            graph, schema = _with_links(graph, schema, table, nodes, keep=True)
         _check_unbroken(graph, schema, count)
     if edges is not None and not replace_history:
         _check_whole(graph, stored, schema)
@@ -55,8 +55,10 @@ def update_graph(
     return update_history(graph, schema, edges=edges, nodes=nodes, replace_history=edges is not None)[0]
 
 
-def _with_links(graph: DynamicGraph, schema: Schema, table: TableLike, keep: bool) -> tuple[DynamicGraph, Schema]:
-    ends, times = read_later_links(table, schema, graph)
+def _with_links(
+    graph: DynamicGraph, schema: Schema, table: TableLike, nodes: TableLike | None, keep: bool
+) -> tuple[DynamicGraph, Schema]:
+    ends, times = read_later_links(table, schema, graph, nodes)
     snapshots = schema.timeline.snapshots(times)
     if early := int((snapshots < 0).sum()):
         warnings.warn(f"{early:,} links are older than the run's first snapshot, and count as part of it", stacklevel=3)

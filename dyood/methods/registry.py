@@ -49,7 +49,7 @@ def plugin_digests(*names: str) -> dict[str, str]:
 
 def former_settings(saved: Settings) -> Settings:
     """The settings that an encoder has gained since a run was saved, at the values that give that run's model."""
-    former = getattr(get_method(str(saved["encoder"])).encoder, "former_settings", {})
+    former = {"balance": False} | getattr(get_method(str(saved["encoder"])).encoder, "former_settings", {})
     return {key: value for key, value in former.items() if key not in saved}
 
 
