@@ -17,8 +17,8 @@ import torch
 from dyood.data import Dataset, DynamicGraph, load_tables
 from dyood.data.datasets import with_feature_shift
 from dyood.methods import get_method, register_method
-from dyood.methods.method import Settings
 from dyood.methods.registry import RULES
+from dyood.methods.settings import Settings
 from dyood.training.trainer import Trainer
 
 Row = tuple[str, Settings]

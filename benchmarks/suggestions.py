@@ -14,8 +14,8 @@ import torch
 
 from dyood import Trainer, load_tables
 from dyood.methods.registry import RULES
-from dyood.training.calibration import Calibrator
-from dyood.training.ranking import Ranker, Suggestions, known_partners, new_links
+from dyood.tasks.link.calibration import Calibrator
+from dyood.tasks.link.ranking import Ranker, Suggestions, known_partners, new_links
 
 TABLES = {
     "canparl": ("canparl/edges.csv.gz", {}),

@@ -7,7 +7,7 @@
 #include "link_intervention/cpu.h"
 #include "node_intervention/cpu.h"
 #include "pair_dot/cpu.h"
-#include "pair_history/cpu.h"
+#include "pair_walks/cpu.h"
 #include "projection/cpu.h"
 
 namespace dyood::DYOOD_BACKEND {

@@ -2,7 +2,8 @@
 
 import torch
 
-from dyood.data.graph import DynamicGraph, States
+from dyood.data.graph import DynamicGraph
+from dyood.ops.states import States
 
 CPU = torch.device("cpu")
 

@@ -12,6 +12,11 @@ namespace laplacian {
 
 constexpr int kThreads = 128;
 constexpr int kLanes = 8, kMostQuads = 4;  // a team of lanes shares a pair, with this many quads each
+#if __CUDA_ARCH__ >= 900
+constexpr int kDotBlocks = 4;  // at once on a multiprocessor
+#else
+constexpr int kDotBlocks = 3;  // four would spill
+#endif
 
 struct Args : WeightedPairs<float> {
   const int32_t *incidence_ptr, *incidence;  // each node's pairs
@@ -138,7 +143,7 @@ __global__ void __launch_bounds__(kThreads, 4) sum_pairs(const __grid_constant__
 
 // t = a_u a_v sum_j grad[k, j] U[u, j] U[v, j] waits in grad_weight, and w t goes to the nodes.
 template <int Quads, bool Aligned>
-__global__ void __launch_bounds__(kThreads, 4) dot_pairs(const __grid_constant__ Args a) {
+__global__ void __launch_bounds__(kThreads, kDotBlocks) dot_pairs(const __grid_constant__ Args a) {
   using R = Row<Quads, Aligned>;
   const float4* roots = a.roots + blockIdx.y * a.nodes;
   for (int first = 0; first == 0 || first < a.rank; first += R::kColumns) {

@@ -46,4 +46,4 @@ def main() -> None:
     try:
         app(prog_name="dyood")
     except (InputError, OSError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit(f"error: {error.args[0] if isinstance(error, InputError) else error}")

@@ -61,7 +61,7 @@ def load_data(
         bool | None, flag("--bipartite/--no-bipartite", "Whether sources and targets are different kinds of node.")
     ] = None,
     directed: Annotated[bool, flag("--directed", "A link from a to b differs from one from b to a.")] = False,
-    task: Annotated[str | None, text("--task", "link|node", "Predict links (the default) or node labels.")] = None,
+    task: Annotated[str | None, text("--task", "NAME", "link (the default), node, or a plugin's task.")] = None,
     label: Annotated[str | None, text("--label", "COL", "The node table's label column.")] = None,
     features: Annotated[str | None, text("--features", "COL,COL", "Use only these node columns as features.")] = None,
     environment: Annotated[str | None, text("--environment", "COL", "A column that groups the samples.")] = None,

@@ -42,7 +42,7 @@ def predict(
     check_replaceable(out, inputs)
 
     from dyood.data import write_table
-    from dyood.data.output import check_writable
+    from dyood.data.tables.output import check_writable
     from dyood.training import load_run
 
     check_writable(out)

@@ -43,7 +43,7 @@ def train(
 
 
 def _results(metrics: dict[str, Any]) -> Iterator[str]:
-    from dyood.training.trainer import TASKS
+    from dyood.registry import TASKS
 
     negatives = f", against {metrics['negatives']} negatives" if "negatives" in metrics else ""
     yield f"kept epoch {metrics['best_epoch']} of {metrics['epochs']}{negatives}"

@@ -2,14 +2,16 @@
 
 from dyood.data.dataset import Dataset, Split
 from dyood.data.features import NodeFeatures
-from dyood.data.graph import DynamicGraph, NodeLabels, States
-from dyood.data.output import write_table
+from dyood.data.graph import DynamicGraph
+from dyood.data.labels import NodeLabels
 from dyood.data.pyg import from_data_list, from_temporal_data, to_data_list, to_temporal_data
-from dyood.data.queries import Queries, read_queries
 from dyood.data.schema import Schema
 from dyood.data.storage import load_graph, save_graph
-from dyood.data.tables import load_tables
-from dyood.data.updates import update_graph
+from dyood.data.tables.load import load_tables
+from dyood.data.tables.output import write_table
+from dyood.data.tables.queries import Queries, read_queries
+from dyood.data.tables.updates import update_graph
+from dyood.ops.states import States
 
 __all__ = [
     "Dataset",

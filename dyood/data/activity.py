@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dyood.sorting import sort_with_order
-
-if TYPE_CHECKING:
-    from dyood.data.graph import DynamicGraph
+from dyood.data.links import Links
+from dyood.ops.integers import sort_with_order
+from dyood.ops.states import TIME_BITS
 
 # Half-lives are in snapshots; 0 counts the current snapshot alone. Fading keeps a count bounded as time passes.
 _LINK_HALF_LIVES = (0, 1, 4, 32)
 _OTHER_COUNTS = (("active", 4), ("active", 32), ("new_partners", 4), ("new_partners", 32), ("repeats", 4))
 _PARTNER_MEANS = ("partner_links", "partner_youth")
 _PARTNER_HALF_LIFE = 4
+_RECENCY = ("recency", "youth", "seen")
+MOST_FEATURES = 2 * len(_LINK_HALF_LIVES) + len(_OTHER_COUNTS + _PARTNER_MEANS + _RECENCY)  # a directed graph has them
 _LONGEST_GAP = 1024
 _QUERY_BLOCK = 1 << 14
 
@@ -41,13 +40,13 @@ class ActivityFeatures:
 
     Example:
         >>> from dyood.data.graph import DynamicGraph
-        >>> activity = ActivityFeatures(DynamicGraph(torch.tensor([[0, 1], [1, 2]]), torch.tensor([0, 1])))
+        >>> activity = DynamicGraph(torch.tensor([[0, 1], [1, 2]]), torch.tensor([0, 1])).activity
         >>> x = activity.at(torch.tensor([0, 1, 2]), torch.tensor([1, 1, 0]))
         >>> x[:, activity.names.index("recency")].tolist()
         [0.5, 1.0, 0.0]
     """
 
-    def __init__(self, graph: DynamicGraph) -> None:
+    def __init__(self, graph: Links, repeated: Tensor) -> None:
         kinds = ("out_links", "in_links") if graph.directed else ("links",)
         self._counts = (*((kind, life) for kind in kinds for life in _LINK_HALF_LIVES), *_OTHER_COUNTS)
         self._num_snapshots, self._num_sources = graph.num_snapshots, graph.num_sources
@@ -55,24 +54,17 @@ class ActivityFeatures:
         self.names: tuple[str, ...] = (
             *(f"{kind}_{life}" for kind, life in self._counts),
             *_PARTNER_MEANS,
-            *("recency", "youth", "seen"),
+            *_RECENCY,
             *(("side",) if graph.bipartite else ()),
         )
         self._fading = _fading_table([*(life for _, life in self._counts), *[np.inf] * len(_PARTNER_MEANS)])
-        self._keys = self._state_keys(graph)
+        self._keys = np.append(-1, graph.history.target.unique_consecutive().numpy())  # -1 is the row of no history
         self._rows = np.zeros((len(self._keys), self._fading.shape[1]), np.float32)
-        self._accumulate(graph)
+        self._accumulate(graph, repeated.numpy())
 
-    def _state_keys(self, graph: DynamicGraph) -> NDArray[np.int64]:
-        """``node * T + time`` of the states that have a link, sorted, after a -1 for the row of no history."""
-        keys = (graph.edge_index * self._num_snapshots + graph.edge_time).numpy().ravel()
-        keys.sort()
-        return np.concatenate([[-1], torch.from_numpy(keys).unique_consecutive().numpy()])
-
-    def _accumulate(self, graph: DynamicGraph) -> None:
+    def _accumulate(self, graph: Links, repeated: NDArray[np.bool_]) -> None:
         """Fill the rows in order of time, each from its node's previous row and the snapshot's links."""
-        repeated = repeated_links(graph).numpy()
-        next_row = np.searchsorted(self._keys, np.arange(graph.num_nodes) * self._num_snapshots)
+        next_row = np.searchsorted(self._keys, np.arange(graph.num_nodes) << TIME_BITS)
         position, last_active = np.zeros_like(next_row), np.zeros_like(next_row)
         link_columns = [
             column
@@ -104,14 +96,14 @@ class ActivityFeatures:
         nodes, times = node.cpu().long().numpy(), time.cpu().long().numpy()
         x = np.empty((len(nodes), len(self.names)), np.float32)
         # Sorted queries walk the rows in order, and a block's temporaries stay in cache.
-        _, order = sort_with_order(nodes)
+        order = sort_with_order(torch.from_numpy(nodes))[1].numpy()
         for start in range(0, len(order), _QUERY_BLOCK):
             block = order[start : start + _QUERY_BLOCK]
             x[block] = self._describe(nodes[block], times[block])
         return torch.from_numpy(x)
 
     def _describe(self, node: NDArray[np.int64], time: NDArray[np.int64]) -> NDArray[np.float32]:
-        origin = node * self._num_snapshots
+        origin = node << TIME_BITS
         row = np.searchsorted(self._keys, origin + time.clip(-1, self._num_snapshots - 1), side="right") - 1
         seen = self._keys[row] >= origin
         gap, age = (time - (self._keys[row] - origin)) * seen, (time - self._first_seen[node]) * seen
@@ -122,16 +114,6 @@ class ActivityFeatures:
         if self._num_sources is not None:
             columns.append(node >= self._num_sources)
         return np.column_stack([column.astype(np.float32, copy=False) for column in columns])
-
-
-def repeated_links(graph: DynamicGraph) -> Tensor:
-    """``[E]`` whether each link's pair was also linked in an earlier snapshot."""
-    pair = graph.link_keys(graph.edge_index[0], graph.edge_index[1], 0).numpy()
-    order = np.argsort(pair * graph.num_snapshots + graph.edge_time.numpy())
-    pair = pair[order]
-    repeated = np.zeros(len(pair), bool)
-    repeated[order[1:][pair[1:] == pair[:-1]]] = True
-    return torch.from_numpy(repeated)
 
 
 def _count_events(ends: NDArray[np.int64], repeated: NDArray[np.bool_], size: int) -> dict[str, NDArray[np.int64]]:

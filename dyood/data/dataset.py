@@ -5,17 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from dyood.data.columns import listing
 from dyood.data.graph import DynamicGraph
 from dyood.data.schema import Schema
-from dyood.errors import InputError
-
-TaskName = Literal["link", "node"]
+from dyood.errors import InputError, listing
+from dyood.registry import TASKS
 
 
 class Split(NamedTuple):
@@ -26,7 +23,7 @@ class Split(NamedTuple):
     test: range
 
     @classmethod
-    def of(cls, sizes: Sequence[float] | str | None, num_snapshots: int, task: TaskName = "link") -> Split:
+    def of(cls, sizes: Sequence[float] | str | None, num_snapshots: int, task: str = "link") -> Split:
         """Split by three counts of snapshots or three fractions; 70/10/20 by default.
 
         Snapshot 0 has no past to predict its links from, so the link task needs two training snapshots. Counts that
@@ -36,8 +33,7 @@ class Split(NamedTuple):
             >>> Split.of("10,1,5", 16)
             Split(train=range(0, 10), validation=range(10, 11), test=range(11, 16))
         """
-        check_task(task)
-        least = 2 if task == "link" else 1
+        least = 1 + TASKS[task].lag
         if num_snapshots < least + 2:
             raise InputError(
                 f"the {task} task needs at least {least + 2} snapshots ({least} to train, 1 to validate, 1 to test), "
@@ -59,11 +55,6 @@ class Split(NamedTuple):
                 "give smaller counts, fractions such as 0.7,0.1,0.2, or a shorter step with --every"
             )
         return cls(range(train), range(train, train + validation), range(train + validation, end))
-
-
-def check_task(task: str) -> None:
-    if task not in ("link", "node"):
-        raise InputError(f"--task must be link or node, got {task!r}")
 
 
 def _three_sizes(sizes: Sequence[float] | str) -> list[float]:
@@ -96,7 +87,7 @@ class Dataset:
 
     graph: DynamicGraph
     split: Split
-    task: TaskName = "link"
+    task: str = "link"
     shifted: DynamicGraph | None = None
     schema: Schema | None = None
     negatives: dict[str, list[Tensor]] = field(default_factory=dict)
@@ -109,7 +100,7 @@ class Dataset:
         graph: DynamicGraph,
         *,
         split: Split | Sequence[float] | str | None = None,
-        task: TaskName = "link",
+        task: str = "link",
         shifted: DynamicGraph | None = None,
     ) -> Dataset:
         """Split a graph over time, as :meth:`Split.of` does. ``shifted`` holds other links on the same nodes.
@@ -119,8 +110,8 @@ class Dataset:
             >>> Dataset.from_graph(graph).split.test
             range(3, 4)
         """
-        if task == "node" and graph.labels is None:
-            raise InputError("the node task needs labels; give the graph labels=NodeLabels(...)")
+        if TASKS[task].reads_labels and graph.labels is None:
+            raise InputError(f"the {task} task needs labels; give the graph labels=NodeLabels(...)")
         if shifted is not None:
             for name in ("num_nodes", "num_snapshots", "directed", "num_sources"):
                 if getattr(shifted, name) != getattr(graph, name):
@@ -182,9 +173,8 @@ class Dataset:
 
     def whole_graph(self) -> DynamicGraph:
         """The graph with its held-out links put back."""
-        if self.shifted is None:
-            return self.graph
-        return self.graph.replace(
-            edge_index=torch.cat([self.graph.edge_index, self.shifted.edge_index], dim=1),
-            edge_time=torch.cat([self.graph.edge_time, self.shifted.edge_time]),
+        return (
+            self.graph
+            if self.shifted is None
+            else self.graph.with_events(self.graph.events.joined(self.shifted.events))
         )

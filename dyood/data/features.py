@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from dyood.errors import InputError
-
-_TIME_BITS = 20
+from dyood.ops.integers import search
+from dyood.ops.states import States
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +46,14 @@ class NodeFeatures:
             tuple(f"x{column}" for column in range(width)),
         )
 
+    @cached_property
+    def _keys(self) -> Tensor:
+        return States(self.node, self.time).keys()
+
     def at(self, node: Tensor, time: Tensor) -> Tensor:
         """``[n, width]`` features of the states (node, time); NaN before a node's first row."""
         if len(self.values) == 0:
             return torch.full((len(node), len(self.names)), torch.nan)
-        row = torch.searchsorted(self.node << _TIME_BITS | self.time, node << _TIME_BITS | time, right=True) - 1
+        row = search(self._keys, States(node, time).keys(), "right") - 1
         known = (row >= 0) & (self.node[row] == node)
         return self.values.index_select(0, row.clamp_min(0)).masked_fill_(~known[:, None], torch.nan)

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dyood.checks import check_choice
-from dyood.data.graph import DynamicGraph, contains, sorted_unique
-from dyood.sorting import Integers, distinct, sort_with_order
+from dyood.data.graph import DynamicGraph
+from dyood.ops.integers import contains, distinct, sort_with_order, sorted_unique
 
+Integers = NDArray[np.int64]
 NEGATIVE_KINDS = ("active", "uniform", "historical")
 # With fewer free pairs per link than this, listing them beats drawing and rejecting.
 _CROWDED = 4
@@ -114,8 +115,8 @@ def ranking_candidates(
     targets = nodes if graph.num_sources is None else nodes[nodes >= graph.num_sources]
     if not (graph.directed or graph.bipartite):
         links = np.concatenate([links, links[::-1]], axis=1)
-        links = links[:, sort_with_order(links[0])[1]]
-    all_sources, first_link, owner = distinct(links[0])
+        links = links[:, sort_with_order(torch.from_numpy(links[0]))[1].numpy()]
+    all_sources, first_link, owner = (each.numpy() for each in distinct(torch.from_numpy(links[0])))
     first_link = np.append(first_link, len(owner))
     for start in range(0, len(all_sources), _SOURCES_AT_ONCE):
         sources = all_sources[start : start + _SOURCES_AT_ONCE]

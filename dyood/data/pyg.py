@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from dyood.checks import check_shape
-from dyood.data.graph import DynamicGraph, NodeLabels
+from dyood.data.graph import DynamicGraph
+from dyood.data.labels import NodeLabels
 from dyood.data.timeline import Timeline
 from dyood.errors import InputError
 
@@ -82,6 +83,7 @@ def from_temporal_data(events: TemporalData, *, every: float | None = None, **op
         raise InputError("events must hold at least one event, and only finite times")
     timeline = Timeline.fit(times, "number", every)
     options.setdefault("num_snapshots", timeline.count(times))
+    options.setdefault("exact_time", events.t)
     return DynamicGraph(torch.stack([events.src, events.dst]), torch.from_numpy(timeline.snapshots(times)), **options)
 
 

@@ -11,16 +11,18 @@ from safetensors.torch import load, save
 
 from dyood.atomic import write_atomically
 from dyood.data.features import NodeFeatures
-from dyood.data.graph import DynamicGraph, NodeLabels
+from dyood.data.graph import DynamicGraph
+from dyood.data.labels import NodeLabels
+from dyood.data.links import Events
 from dyood.errors import InputError
 
-_VERSION = 1
+_VERSION = 2  # version 1 is the same without exact times and values
 _TENSORS, _RECORD = "graph.safetensors", "graph.json"
 
 
 def save_graph(graph: DynamicGraph, folder: str | os.PathLike[str]) -> None:
     """Write ``graph.safetensors`` and ``graph.json`` into a folder, each atomically."""
-    tensors = {"edge_index": graph.edge_index, "edge_time": graph.edge_time, "environment": graph.environment}
+    tensors = graph.events._asdict()
     record = {name: getattr(graph, name) for name in ("num_nodes", "num_snapshots", "directed", "num_sources")}
     record |= {"version": _VERSION, "node_ids": list(graph.node_ids), "features": None, "classes": None}
     if graph.features is not None:
@@ -39,7 +41,7 @@ def load_graph(folder: str | os.PathLike[str]) -> DynamicGraph:
     """The graph that :func:`save_graph` wrote."""
     try:
         record = json.loads(Path(folder, _RECORD).read_bytes())
-        if (version := record.pop("version")) != _VERSION:
+        if (version := record.pop("version")) not in (1, _VERSION):
             raise ValueError(f"its format is version {version}, and this dyood reads version {_VERSION}")
         tensors = load(Path(folder, _TENSORS).read_bytes())
         features = labels = None
@@ -49,7 +51,7 @@ def load_graph(folder: str | os.PathLike[str]) -> DynamicGraph:
         if (classes := record.pop("classes")) is not None:
             node, time, target = (tensors[f"labels.{name}"] for name in ("node", "time", "target"))
             labels = NodeLabels(node, time, target, tuple(classes), tensors.get("labels.environment"))
-        links = tensors["edge_index"], tensors["edge_time"]
-        return DynamicGraph(*links, features=features, labels=labels, environment=tensors.get("environment"), **record)
+        events = {name: tensors[name] for name in Events._fields if name in tensors}
+        return DynamicGraph(**events, features=features, labels=labels, **record)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
         raise InputError(f"cannot load the graph in {folder}: {error}") from None

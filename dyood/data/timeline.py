@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dyood.data.graph import MAX_SNAPSHOTS
 from dyood.errors import InputError
+from dyood.ops.states import MAX_SNAPSHOTS
 
 EPOCH_UNITS = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
 

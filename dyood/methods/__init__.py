@@ -1,10 +1,11 @@
 """Methods, each an encoder, a head and an objective, and the protocols for writing your own."""
 
-from dyood.methods.attention_encoder import AttentionEncoder
 from dyood.methods.method import Method
-from dyood.methods.model import Model, Prediction
-from dyood.methods.protocols import Batch, Encoder, Encoding, Head, Objective, Plan, Problem, Samples, Task
 from dyood.methods.registry import get_method, method_names, register_method
+from dyood.model.blocks.attention_encoder import AttentionEncoder
+from dyood.model.model import Head, Model, Prediction
+from dyood.model.objective import Objective
+from dyood.model.protocols import Batch, Encoder, Encoding, Plan, Problem, Samples, Task
 
 __all__ = [
     "AttentionEncoder",

@@ -5,10 +5,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dyood.checks import check_count, check_positive, check_share
-from dyood.data.graph import DynamicGraph, States
+from dyood.data.graph import DynamicGraph
 from dyood.methods.method import Method
-from dyood.methods.protocols import Encoder, Encoding, Plan
-from dyood.methods.snapshots import Hop, plan_hops
+from dyood.model.blocks.message_passing import Hop, plan_hops
+from dyood.model.protocols import Encoder, Encoding, Plan
+from dyood.ops.states import States
 
 
 class ExpertLayer(nn.Module):

@@ -3,17 +3,19 @@
 import torch
 from torch import Tensor
 
-from dyood.data.graph import States
 from dyood.errors import InputError
 from dyood.methods import erm
-from dyood.methods.attention_encoder import AttentionEncoder
-from dyood.methods.heads import LinearClassifier
-from dyood.methods.method import Method, Settings
-from dyood.methods.model import Model, Prediction
-from dyood.methods.protocols import Batch, Objective, Problem, Task
+from dyood.methods.method import Method
+from dyood.methods.settings import Settings
+from dyood.model.blocks.attention_encoder import AttentionEncoder
+from dyood.model.heads import LinearClassifier
+from dyood.model.model import Model, Prediction
+from dyood.model.objective import Objective, Terms
+from dyood.model.protocols import Batch, Problem, Task
 from dyood.nn import ranks
 from dyood.nn.intervention import InterventionLoss, sample_losses
 from dyood.ops import pair_dot
+from dyood.ops.states import States
 
 NODE_DEFAULTS: Settings = erm.NODE_DEFAULTS | {"interventions": 100}
 
@@ -39,30 +41,33 @@ class Intervention(Objective):
         super().__init__(problem, width)
         self.intervention_weight = intervention_weight
         self.intervention = InterventionLoss(interventions, sampling)
-        self.variant_head = LinearClassifier(problem, width) if problem.task == "node" else None
+        self.variant_head = LinearClassifier(problem, width) if problem.classes else None
         self.capturable = sampling == "spatiotemporal"
 
     def prepare(self, model: Model, task: Task) -> None:
         if not model.encoder.has_variant:
             raise InputError("this objective needs variant patterns, which the chosen encoder does not have")
+        if self.intervention_weight and model.loss is not sample_losses:
+            raise InputError(f"this objective gates logits, so it cannot do the {task.problem.task} task")
         self.steps = task.steps
 
-    def forward(self, model: Model, batch: Batch) -> Tensor:
+    def forward(self, model: Model, batch: Batch) -> Terms:
         prediction = model(batch)
         variant = prediction.encoding.variant
         # Without disentangling there is nothing to intervene on.
-        return prediction.risk + (0 if variant is None else self.penalty(model, batch, prediction, variant.detach()))
+        penalties = {} if variant is None else self.penalties(model, batch, prediction, variant.detach())
+        return {"task": prediction.risk} | penalties
 
-    def penalty(self, model: Model, batch: Batch, prediction: Prediction, variant: Tensor) -> Tensor | float:
+    def penalties(self, model: Model, batch: Batch, prediction: Prediction, variant: Tensor) -> Terms:
         if not self.intervention_weight:
-            return 0
+            return {}
         logits = self._variant_logits(variant, batch.rows)
-        shortcut = 0 if self.variant_head is None else ranks.batch_mean(sample_losses(logits, batch.target))
+        terms = {} if self.variant_head is None else {"shortcut": ranks.batch_mean(model.loss(logits, batch.target))}
         sampling = self.intervention.sampling
         gates = self._logits_at_every_step(model, batch) if sampling == "temporal" else logits.detach()
         time = batch.samples.time.to(model.device) if sampling == "spatial" else None
         variance = self.intervention(prediction.logits, gates.sigmoid(), batch.target, time)
-        return self.intervention_weight * variance + shortcut
+        return {"intervention": self.intervention_weight * variance} | terms
 
     def _variant_logits(self, variant: Tensor, rows: Tensor) -> Tensor:
         return pair_dot(variant, variant, rows) if self.variant_head is None else self.variant_head(variant, rows, None)
@@ -77,4 +82,4 @@ class Intervention(Objective):
         return torch.stack([self._variant_logits(part, rows) for part in variant.tensor_split(len(steps))])
 
 
-DIDA = Method(AttentionEncoder, Intervention, defaults=erm.DEFAULTS, node_defaults=NODE_DEFAULTS)
+DIDA = Method(AttentionEncoder, Intervention, defaults=erm.DEFAULTS, task_defaults={"node": NODE_DEFAULTS})

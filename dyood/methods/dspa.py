@@ -5,17 +5,19 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dyood.checks import check_choice, check_count, check_heads, check_share
-from dyood.data.graph import DynamicGraph, States, contains, sorted_unique
+from dyood.data.graph import DynamicGraph
 from dyood.errors import InputError
 from dyood.methods.method import Method
-from dyood.methods.model import Model
-from dyood.methods.protocols import Batch, Encoder, Encoding, Objective, Plan, Problem, Task
-from dyood.methods.snapshots import GraphConvolution, plan_hops, state_keys
-from dyood.methods.views import spectral_views, variance
+from dyood.model.blocks.message_passing import GraphConvolution, plan_hops
+from dyood.model.blocks.views import ViewObjective, Views, spectral_views, variance
+from dyood.model.model import Model
+from dyood.model.objective import Terms
+from dyood.model.protocols import Batch, Encoder, Encoding, Plan, Problem
 from dyood.nn import ranks
 from dyood.nn.contrastive import ContrastiveLoss, unit_rows
-from dyood.nn.intervention import sample_losses
 from dyood.ops.indexing import gather_rows, sum_by_group
+from dyood.ops.integers import contains
+from dyood.ops.states import States
 
 
 class SnapshotGCN(Encoder):
@@ -25,7 +27,7 @@ class SnapshotGCN(Encoder):
     each scaled to unit length. That code's dropout (0.5 and 0.9) is one setting here, and is off by default.
     """
 
-    capturable = True
+    capturable = memoryless = True
 
     def __init__(self, in_size: int, *, width: int = 32, chunks: int = 4, dropout: float = 0.0) -> None:
         super().__init__()
@@ -45,7 +47,7 @@ class SnapshotGCN(Encoder):
         return Encoding(unit_rows(z.unflatten(1, (self.chunks, -1))).flatten(1))
 
 
-class SpectralInvariance(Objective):
+class SpectralInvariance(ViewObjective):
     """Task loss on the graph + ``variance_weight`` * its variance over spectral views + ``alpha`` * InfoNCE.
 
     The ablations are ``alpha=0`` (no contrastive loss), ``views=0`` (no augmentation), ``flips=uniform`` and
@@ -81,37 +83,32 @@ class SpectralInvariance(Objective):
         uniform, exact = flips == "uniform", flips == "exact"
         self.views = spectral_views(views, ratio, rank=rank, uniform=uniform, exact=exact) if views else None
 
-    def prepare(self, model: Model, task: Task) -> None:
-        if self.views is not None:
-            self.views.prepare(model, task)
-            (node, _), time = self.views.graph.messages()
-            self._linked = sorted_unique(_keys(States(node, time)))
-
-    def forward(self, model: Model, batch: Batch) -> Tensor:
+    def forward(self, model: Model, batch: Batch) -> Terms:
         original = model(batch)
         if self.views is None:
-            return original.risk
-        shifted = self._embed_views(model, batch, self.views.graphs_for(batch), original.encoding.z)
-        losses = [sample_losses(model.head(z, batch.rows, batch.features), batch.target) for z in shifted]
-        loss = original.risk + self.variance_weight * variance(torch.stack([ranks.batch_mean(each) for each in losses]))
+            return {"task": original.risk}
+        shifted = self._embed_views(model, batch, self.views, original.encoding.z)
+        losses = [model.loss(model.head(z, batch.rows, batch.features), batch.target) for z in shifted]
+        spread = variance(torch.stack([ranks.batch_mean(each) for each in losses]))
+        terms = {"task": original.risk, "variance": self.variance_weight * spread}
         if not self.alpha:
-            return loss
+            return terms
         z = self._at_anchors(batch, [original.encoding.z, *shifted])
         shuffle = torch.Generator().manual_seed(int(ranks.agreed(torch.randint(2**62, (), device=model.device))))
-        return loss + self.alpha * self.contrast(z[0], z[1:], shuffle)
+        return terms | {"contrast": self.alpha * self.contrast(z[0], z[1:], shuffle)}
 
-    def _embed_views(self, model: Model, batch: Batch, views: list[DynamicGraph], z: Tensor) -> list[Tensor]:
+    def _embed_views(self, model: Model, batch: Batch, views: Views, z: Tensor) -> list[Tensor]:
         graph, states = batch.samples.graph, batch.samples.states
-        if type(model.encoder) is not SnapshotGCN:
-            return [model.encoder(*model.plan(graph, states, view)).z for view in views]
+        if not model.encoder.memoryless:
+            return [model.encoder(*model.plan(graph, states, view)).z for view in views.graphs]
         # A state without a link has none in any view, so this encoder would repeat its embedding. Most states are so.
-        (rows,) = torch.where(contains(self._linked, _keys(states)))
+        (rows,) = torch.where(contains(views.graph.history.target, states.keys()))
         linked, rows = States(states.node[rows], states.time[rows]), rows.to(z.device)
-        return [z.index_copy(0, rows, model.encoder(*model.plan(graph, linked, view)).z) for view in views]
+        return [z.index_copy(0, rows, model.encoder(*model.plan(graph, linked, view)).z) for view in views.graphs]
 
     def _at_anchors(self, batch: Batch, embeddings: list[Tensor]) -> Tensor:
         """``[1 + K, n, width]`` embeddings of distinct states drawn from the whole batch, the same on every rank."""
-        keys = _keys(batch.samples.states).to(batch.rows.device)
+        keys = batch.samples.states.keys().to(batch.rows.device)
         anchors = ranks.draw_samples(keys, self.anchors, batch.rows.T.flatten()).unique()
         place = torch.searchsorted(anchors, keys).clamp_max_(len(anchors) - 1)
         (rows,) = torch.where(anchors[place] == keys)
@@ -120,8 +117,6 @@ class SpectralInvariance(Objective):
         return ranks.sum_over_ranks(sum_by_group(own, place[rows], len(anchors))).transpose(0, 1)
 
 
-def _keys(states: States) -> Tensor:
-    return torch.from_numpy(state_keys(states))
-
-
-DSPA = Method(SnapshotGCN, SpectralInvariance, defaults={"epochs": 200, "patience": 20}, node_defaults={"chunks": 8})
+DSPA = Method(
+    SnapshotGCN, SpectralInvariance, defaults={"epochs": 200, "patience": 20}, task_defaults={"node": {"chunks": 8}}
+)

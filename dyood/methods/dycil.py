@@ -3,22 +3,22 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dyood.checks import check_share
-from dyood.data.graph import DynamicGraph, States
+from dyood.data.graph import DynamicGraph
 from dyood.methods.dida import Intervention
-from dyood.methods.histories import Recall, TemporalAttention, time_code
-from dyood.methods.layers import GCN, draw_gaussian, edge_softmax, gaussian_kl
 from dyood.methods.method import Method
-from dyood.methods.protocols import Encoder, Encoding, Plan
-from dyood.methods.snapshots import GraphConvolution, Hop, active_keys, plan_hops, state_keys, states_of
+from dyood.model.blocks.histories import Recall, TemporalAttention, time_code
+from dyood.model.blocks.layers import GCN, draw_gaussian, edge_softmax, gaussian_kl
+from dyood.model.blocks.message_passing import GraphConvolution, Hop, active_keys, plan_hops
+from dyood.model.protocols import Encoder, Encoding, Plan
 from dyood.nn.attention import FeedForward
 from dyood.ops.indexing import gather_rows, sum_by_group
-from dyood.sorting import rows_among
+from dyood.ops.integers import rows_among
+from dyood.ops.states import States
 
 _DEGREES = 100
 
@@ -129,11 +129,11 @@ class CausalSubgraphEncoder(Encoder):
     def plan(self, graph: DynamicGraph, states: States, device: torch.device) -> Plan:
         past, recall = self.temporal.plan(graph, states, device)
         active = [keys for keys in active_keys(graph, past.time.unique().tolist()) if len(keys)]
-        snapshots = [self._snapshot(graph, states_of(keys), device) for keys in active]
-        keys = np.concatenate([np.empty(0, np.int64), *active])
-        rows, idle = rows_among(keys, state_keys(past))
-        inputs, (hop,) = plan_hops(graph, states_of(np.append(keys, idle)), 1, device)
-        return Plan(inputs, _Work(snapshots, hop, _link_edges(hop), torch.from_numpy(rows).to(device), recall))
+        snapshots = [self._snapshot(graph, States.of(keys), device) for keys in active]
+        keys = torch.cat([past.node[:0], *active])
+        rows, idle = rows_among(keys, past.keys())
+        inputs, (hop,) = plan_hops(graph, States.of(torch.cat([keys, idle])), 1, device)
+        return Plan(inputs, _Work(snapshots, hop, _link_edges(hop), rows.to(device), recall))
 
     def _snapshot(self, graph: DynamicGraph, states: States, device: torch.device) -> Snapshot:
         (hop,) = plan_hops(graph, states, 1, device).work
@@ -177,5 +177,5 @@ DYCIL = Method(
     CausalSubgraphEncoder,
     Intervention,
     defaults={"weight_decay": 5e-4, "epochs": 300},
-    node_defaults={"causal_share": 0.5, "kl_weight": 1e-3, "lr": 0.03, "interventions": 100},
+    task_defaults={"node": {"causal_share": 0.5, "kl_weight": 1e-3, "lr": 0.03, "interventions": 100}},
 )

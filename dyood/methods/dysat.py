@@ -5,12 +5,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dyood.checks import check_count, check_share
-from dyood.data.graph import DynamicGraph, States
-from dyood.methods.histories import TemporalAttention
-from dyood.methods.layers import GraphAttention
+from dyood.data.graph import DynamicGraph
 from dyood.methods.method import Method
-from dyood.methods.protocols import Encoder, Encoding, Plan
-from dyood.methods.snapshots import plan_hops
+from dyood.model.blocks.histories import TemporalAttention
+from dyood.model.blocks.layers import GraphAttention
+from dyood.model.blocks.message_passing import plan_hops
+from dyood.model.protocols import Encoder, Encoding, Plan
+from dyood.ops.states import States
 
 
 class SelfAttentionNetwork(Encoder):
@@ -44,4 +45,4 @@ class SelfAttentionNetwork(Encoder):
         return Encoding(self.temporal(x, recall))
 
 
-DYSAT = Method(SelfAttentionNetwork, node_defaults={"width": 32})
+DYSAT = Method(SelfAttentionNetwork, task_defaults={"node": {"width": 32}})

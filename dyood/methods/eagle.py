@@ -3,25 +3,25 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dyood.checks import check_count, check_heads, check_share
-from dyood.data.graph import DynamicGraph, States
+from dyood.data.graph import DynamicGraph
 from dyood.errors import InputError
-from dyood.methods.histories import Packing, pack_histories
-from dyood.methods.layers import draw_gaussian, gaussian_kl
 from dyood.methods.method import Method
-from dyood.methods.model import Model
-from dyood.methods.protocols import Batch, Encoder, Encoding, Objective, Plan, Problem, Task
-from dyood.methods.snapshots import Hop, degrees, plan_hops, state_keys, states_of
+from dyood.model.blocks.histories import Packing, pack_histories
+from dyood.model.blocks.layers import draw_gaussian, gaussian_kl
+from dyood.model.blocks.message_passing import Hop, degrees, plan_hops
+from dyood.model.model import Model
+from dyood.model.objective import Objective, Terms
+from dyood.model.protocols import Batch, Encoder, Encoding, Plan, Problem, Task
 from dyood.nn import ranks
-from dyood.nn.intervention import sample_losses
 from dyood.ops import pair_dot
 from dyood.ops.indexing import gather_rows
-from dyood.sorting import rows_among
+from dyood.ops.integers import rows_among
+from dyood.ops.states import States
 
 _PAST_SHARE = 0.15
 _LATENT_SIZE = 8
@@ -118,13 +118,13 @@ class ChannelEncoder(Encoder):
         stages: list[_Stage] = []
         for _ in range(self.layers):
             past, packing = pack_histories(graph, states, device)
-            keys = state_keys(past)
-            linked = np.flatnonzero(degrees(graph, past))
-            ends, (hop,) = plan_hops(graph, states_of(keys[linked]), 1, device, loops=False)
-            rows, others = rows_among(keys, state_keys(ends))
+            keys = past.keys()
+            linked = degrees(graph, past).nonzero()[:, 0]
+            ends, (hop,) = plan_hops(graph, States.of(keys[linked]), 1, device, loops=False)
+            rows, others = rows_among(keys, ends.keys())
             share = gather_rows((self.neighbor_cap / hop.target_ptr.diff()).clamp_max(1), hop.pairs[0])
-            stages.insert(0, _Stage(hop, torch.from_numpy(rows).to(device), share, packing))
-            states = states_of(np.append(keys, others))
+            stages.insert(0, _Stage(hop, rows.to(device), share, packing))
+            states = States.of(torch.cat([keys, others]))
         return Plan(states, stages)
 
     def forward(self, x: Tensor, plan: Plan) -> Encoding:
@@ -196,10 +196,10 @@ class ChannelIntervention(Objective):
             raise InputError("this objective needs channels, which only the encoder eagle has")
         self.generator = ChannelGenerator(encoder.channels, encoder.width // encoder.channels).to(model.device)
 
-    def forward(self, model: Model, batch: Batch) -> Tensor:
+    def forward(self, model: Model, batch: Batch) -> Terms:
         prediction = model(batch)
         if not self.intervention_weight:
-            return prediction.risk
+            return {"task": prediction.risk}
         z, variant = (part.unflatten(1, (self.generator.channels, -1)) for part in prediction.encoding[:2])
         first, total = ranks.batch_position(len(batch.target), model.device)
         drawn = ranks.agreed(torch.randint(total, (self.intervened_samples,), device=model.device)) - first
@@ -213,10 +213,10 @@ class ChannelIntervention(Objective):
         repeated = chosen.repeat(rounds)
         features = None if batch.features is None else batch.features[repeated]
         logits = model.head(mixed.flatten(2).flatten(0, 1), rows.transpose(0, 1).flatten(1), features)
-        losses = sample_losses(logits, batch.target[repeated]).view(rounds, len(chosen))
+        losses = model.loss(logits, batch.target[repeated]).view(rounds, len(chosen))
         variance = (ranks.sum_over_ranks(losses.sum(1)) / self.intervened_samples).var()
         generation = ranks.batch_mean(self.generator.losses(own.detach()))
-        return prediction.risk + self.intervention_weight * variance + generation
+        return {"task": prediction.risk, "intervention": self.intervention_weight * variance, "generator": generation}
 
     def _donors(self, variant: Tensor, rows: Tensor) -> Tensor:
         """``[interventions, nodes, channels, size]`` replacements, for as many nodes as the chosen samples can have."""
@@ -239,5 +239,5 @@ EAGLE = Method(
     ChannelEncoder,
     ChannelIntervention,
     defaults={"lr": 0.02, "epochs": 180, "patience": 180},
-    node_defaults={"neighbor_cap": 5, "patience": 50},
+    task_defaults={"node": {"neighbor_cap": 5, "patience": 50}},
 )

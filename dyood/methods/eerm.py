@@ -7,9 +7,10 @@ from torch import Tensor
 
 from dyood.checks import check_choice, check_count
 from dyood.methods.dspa import DSPA
-from dyood.methods.model import Model
-from dyood.methods.protocols import Batch, Objective, Problem, Task
-from dyood.methods.views import Views, spectral_views, variance
+from dyood.model.blocks.views import ViewObjective, Views, spectral_views, variance
+from dyood.model.model import Model
+from dyood.model.objective import Terms
+from dyood.model.protocols import Batch, Problem, Task
 
 _PARTNERS = 16
 _BASELINE_MEMORY = 0.8
@@ -57,11 +58,8 @@ class GraphEditors(Views):
         node, time = self.node.repeat(self.edits), self.time.repeat(self.edits)
         return [torch.stack([node, self.partners.T.gather(0, slots).flatten(), time]) for slots in self._drawn.cpu()]
 
-    def learn(self, reward: Tensor) -> None:
-        """Take in the reward of the batch that was served last."""
-        self.reward += reward.detach()
-        if not self.epoch_is_over:
-            return
+    def learn(self) -> None:
+        """Take in the epoch's reward."""
         baseline = torch.where(self.baseline > 0, self.baseline, self.reward)
         # Relative, because the variance of the risks changes by orders of magnitude during training.
         advantage = ((self.reward - baseline) / (self.reward + baseline)).nan_to_num()
@@ -71,7 +69,7 @@ class GraphEditors(Views):
         self.reward.zero_()
 
 
-class ExploredRisk(Objective):
+class ExploredRisk(ViewObjective):
     """The variance of the task loss over edited graphs + ``beta`` * its mean, while the editors raise that variance.
 
     With ``environment_from=spectral``, DSPA's views, which flip a share ``ratio`` of the links, replace the editors.
@@ -80,6 +78,8 @@ class ExploredRisk(Objective):
     node instead of an N x N matrix, draws with replacement, and flips both directions. It takes one step an epoch,
     against a running baseline, and keeps what it has learnt, where the authors' code resets it every epoch.
     """
+
+    views: Views
 
     def __init__(
         self,
@@ -101,15 +101,16 @@ class ExploredRisk(Objective):
             GraphEditors(views, edits, editor_lr) if environment_from == "editors" else spectral_views(views, ratio)
         )
 
-    def prepare(self, model: Model, task: Task) -> None:
-        self.views.prepare(model, task)
-
-    def forward(self, model: Model, batch: Batch) -> Tensor:
+    def forward(self, model: Model, batch: Batch) -> Terms:
         risks = torch.stack([model(view).risk for view in self.views(model, batch)])
         spread = variance(risks)
         if isinstance(self.views, GraphEditors):
-            self.views.learn(spread)
-        return spread + self.beta * risks.mean()
+            self.views.reward += spread.detach()
+        return {"task": self.beta * risks.mean(), "variance": spread}
+
+    def end_epoch(self) -> None:
+        if isinstance(self.views, GraphEditors):
+            self.views.learn()
 
 
 EERM = replace(DSPA, objective=ExploredRisk)

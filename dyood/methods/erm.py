@@ -1,10 +1,11 @@
 """Empirical risk minimisation: I-DIDA's encoder with no penalty, against which the penalties are measured."""
 
-from dyood.methods.attention_encoder import AttentionEncoder
-from dyood.methods.method import Method, Settings
-from dyood.methods.protocols import Objective
+from dyood.methods.method import Method
+from dyood.methods.settings import Settings
+from dyood.model.blocks.attention_encoder import AttentionEncoder
+from dyood.model.objective import Objective
 
-# Validation chose more weight decay than the papers' for links, but not for nodes.
+# Links validate better with more weight decay than the papers'.
 DEFAULTS: Settings = {"weight_decay": 1e-3}
 NODE_DEFAULTS: Settings = {"width": 32, "weight_decay": 5e-7}
 
@@ -13,4 +14,4 @@ class TaskLoss(Objective):
     capturable = True
 
 
-ERM = Method(AttentionEncoder, TaskLoss, defaults=DEFAULTS, node_defaults=NODE_DEFAULTS)
+ERM = Method(AttentionEncoder, TaskLoss, defaults=DEFAULTS, task_defaults={"node": NODE_DEFAULTS})

@@ -1,6 +1,6 @@
 """EvolveGCN (Pareja et al., AAAI 2020, arXiv 1902.10191)."""
 
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -8,12 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dyood.checks import check_choice, check_count
-from dyood.data.graph import DynamicGraph, States
-from dyood.methods.method import Method, Settings
-from dyood.methods.protocols import Encoder, Encoding, Plan
-from dyood.methods.snapshots import Hop, active_keys, plan_hops, state_keys, states_of
+from dyood.data.graph import DynamicGraph
+from dyood.methods.method import Method
+from dyood.model.blocks.message_passing import Hop, active_keys, plan_hops
+from dyood.model.protocols import Encoder, Encoding, Plan
 from dyood.ops.indexing import gather_rows
-from dyood.sorting import rows_among
+from dyood.ops.integers import rows_among
+from dyood.ops.states import States
 
 
 class _Stage(NamedTuple):
@@ -75,8 +76,6 @@ class EvolvingGCN(Encoder):
     the GRU. No activation follows the last layer, since inner products need both signs.
     """
 
-    former_settings: ClassVar[Settings] = {"unit_summaries": False}
-
     def __init__(
         self, in_size: int, *, width: int = 16, layers: int = 2, evolution: str = "O", unit_summaries: bool = True
     ) -> None:
@@ -88,15 +87,15 @@ class EvolvingGCN(Encoder):
 
     def plan(self, graph: DynamicGraph, states: States, device: torch.device) -> Plan:
         snapshots = int(states.time.numpy().max(initial=0)) + 1
-        active = active_keys(graph, range(snapshots)) if self.summarises else [np.empty(0, np.int64)]
-        rows, idle = rows_among(np.concatenate(active), state_keys(states))
-        inputs, hops = plan_hops(graph, states_of(np.concatenate([*active, idle])), len(self.layers), device)
+        active = active_keys(graph, range(snapshots)) if self.summarises else [states.node[:0]]
+        rows, idle = rows_among(torch.cat(active), states.keys())
+        inputs, hops = plan_hops(graph, States.of(torch.cat([*active, idle])), len(self.layers), device)
         stages = []
         for hop in hops:
             time = inputs.time[: hop.targets]
             order, sizes = time.argsort(stable=True), time.bincount(minlength=snapshots).tolist()
             stages.append(_Stage(hop, order.to(device), sizes, order.argsort().to(device)))
-        return Plan(inputs, (stages, [len(keys) for keys in active], torch.from_numpy(rows).to(device)))
+        return Plan(inputs, (stages, [len(keys) for keys in active], rows.to(device)))
 
     def forward(self, x: Tensor, plan: Plan) -> Encoding:
         stages, active, rows = plan.work
@@ -112,4 +111,4 @@ class EvolvingGCN(Encoder):
         return Encoding(gather_rows(x, rows))
 
 
-EVOLVEGCN = Method(EvolvingGCN, node_defaults={"width": 32})
+EVOLVEGCN = Method(EvolvingGCN, task_defaults={"node": {"width": 32}})

@@ -4,11 +4,12 @@ import torch
 from torch import Tensor
 
 from dyood.checks import check_count
-from dyood.data.graph import DynamicGraph, States
-from dyood.methods.layers import GCN
+from dyood.data.graph import DynamicGraph
 from dyood.methods.method import Method
-from dyood.methods.protocols import Encoder, Encoding, Plan
-from dyood.methods.snapshots import plan_hops
+from dyood.model.blocks.layers import GCN
+from dyood.model.blocks.message_passing import plan_hops
+from dyood.model.protocols import Encoder, Encoding, Plan
+from dyood.ops.states import States
 
 
 class GraphAutoEncoder(Encoder):
@@ -33,4 +34,4 @@ class GraphAutoEncoder(Encoder):
         return Encoding(self.gcn(x, plan.work))
 
 
-GAE = Method(GraphAutoEncoder, node_defaults={"width": 32})
+GAE = Method(GraphAutoEncoder, task_defaults={"node": {"width": 32}})

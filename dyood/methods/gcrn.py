@@ -4,13 +4,14 @@ import torch
 from torch import Tensor, nn
 
 from dyood.checks import check_count
-from dyood.data.graph import DynamicGraph, States
-from dyood.methods.histories import pack_histories
-from dyood.methods.layers import GCN
+from dyood.data.graph import DynamicGraph
 from dyood.methods.method import Method
-from dyood.methods.protocols import Encoder, Encoding, Plan
-from dyood.methods.snapshots import plan_hops
+from dyood.model.blocks.histories import pack_histories
+from dyood.model.blocks.layers import GCN
+from dyood.model.blocks.message_passing import plan_hops
+from dyood.model.protocols import Encoder, Encoding, Plan
 from dyood.ops.indexing import gather_rows
+from dyood.ops.states import States
 
 
 class RecurrentGCN(Encoder):
@@ -39,4 +40,4 @@ class RecurrentGCN(Encoder):
         return Encoding(gather_rows(torch.cat(memory), packing.rows))
 
 
-GCRN = Method(RecurrentGCN, node_defaults={"width": 32})
+GCRN = Method(RecurrentGCN, task_defaults={"node": {"width": 32}})

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from dyood.methods.dysat import DYSAT
-from dyood.methods.environments import EnvironmentObjective, Grouped
-from dyood.methods.model import Model
-from dyood.methods.protocols import Problem, Task
+from dyood.model.blocks.grouped_risk import EnvironmentObjective, Grouped
+from dyood.model.model import Model
+from dyood.model.objective import Terms
+from dyood.model.protocols import Problem, Task
 from dyood.nn import ranks
 
 
@@ -41,11 +42,11 @@ class WorstGroupRisk(EnvironmentObjective):
         super().prepare(model, task)
         self.register_buffer("log_weights", torch.zeros(self.count, dtype=torch.float64, device=model.device))
 
-    def loss(self, grouped: Grouped) -> Tensor:
+    def loss(self, grouped: Grouped) -> Terms:
         risks, sizes = ranks.group_means(grouped.losses, grouped.environment, self.count)
         present = sizes > 0
         self.log_weights += self.group_lr * present * (risks - risks.sum() / present.sum()).detach()
-        return self.log_weights.masked_fill(~present, -torch.inf).softmax(0) @ risks
+        return {"task": self.log_weights.masked_fill(~present, -torch.inf).softmax(0) @ risks}
 
 
 GROUPDRO = replace(DYSAT, objective=WorstGroupRisk)

@@ -3,10 +3,11 @@
 from torch import Tensor
 
 from dyood.methods import dida, erm
-from dyood.methods.attention_encoder import AttentionEncoder
 from dyood.methods.method import Method
-from dyood.methods.model import Model, Prediction
-from dyood.methods.protocols import Batch, Problem
+from dyood.model.blocks.attention_encoder import AttentionEncoder
+from dyood.model.model import Model, Prediction
+from dyood.model.objective import Terms
+from dyood.model.protocols import Batch, Problem
 from dyood.nn.environments import EnvironmentInference, EnvironmentLoss
 
 
@@ -35,12 +36,12 @@ class InvariancePromotion(dida.Intervention):
         self.infer_environments = EnvironmentInference(width, environments)
         self.environment_loss = EnvironmentLoss(environments)
 
-    def penalty(self, model: Model, batch: Batch, prediction: Prediction, variant: Tensor) -> Tensor | float:
-        penalty = super().penalty(model, batch, prediction, variant)
-        if not self.environment_weight:
-            return penalty
-        environment = self.infer_environments(variant, batch.rows[0])
-        return penalty + self.environment_weight * self.environment_loss(prediction.losses, environment)
+    def penalties(self, model: Model, batch: Batch, prediction: Prediction, variant: Tensor) -> Terms:
+        terms = super().penalties(model, batch, prediction, variant)
+        if self.environment_weight:
+            environment = self.infer_environments(variant, batch.rows[0])
+            terms["environment"] = self.environment_weight * self.environment_loss(prediction.losses, environment)
+        return terms
 
 
-IDIDA = Method(AttentionEncoder, InvariancePromotion, defaults=erm.DEFAULTS, node_defaults=dida.NODE_DEFAULTS)
+IDIDA = Method(AttentionEncoder, InvariancePromotion, defaults=erm.DEFAULTS, task_defaults={"node": dida.NODE_DEFAULTS})

@@ -6,9 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dyood.errors import InputError
 from dyood.methods.dysat import DYSAT
-from dyood.methods.environments import Grouped, PenalisedRisk
+from dyood.model.blocks.grouped_risk import Grouped, PenalisedRisk
+from dyood.model.model import Model
+from dyood.model.protocols import Task
 from dyood.nn import ranks
+from dyood.nn.intervention import sample_losses
 
 
 class InvariantRisk(PenalisedRisk):
@@ -20,6 +24,11 @@ class InvariantRisk(PenalisedRisk):
     Departures from DomainBed's recipe: the weight rises from 0 to 10 instead of jumping from 1 to 100, and Adam is not
     reset.
     """
+
+    def prepare(self, model: Model, task: Task) -> None:
+        if model.loss is not sample_losses:
+            raise InputError(f"irm scales logits, so it cannot do the {task.problem.task} task")
+        super().prepare(model, task)
 
     def penalty(self, grouped: Grouped, risks: Tensor, sizes: Tensor) -> Tensor:
         copies, device = 1 if self.views is None else self.count, risks.device
@@ -35,7 +44,7 @@ class InvariantRisk(PenalisedRisk):
 def scale_slopes(logits: Tensor, target: Tensor) -> Tensor:
     """Each sample's derivative of the cross-entropy of ``w * logits`` at w = 1: ``(prediction - target) . logits``.
 
-    The closed form spares a second derivative, which the fused operators do not have.
+    The closed form spares a second derivative, for which the fused operators run their slower references.
     """
     if logits.dim() == 1:
         return (logits.sigmoid() - target) * logits

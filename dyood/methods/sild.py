@@ -1,19 +1,20 @@
 """SILD (Zhang et al., Spectral Invariant Learning for Dynamic Graphs under Distribution Shifts, NeurIPS 2023)."""
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dyood.checks import check_choice, check_count, check_positive, check_share
-from dyood.data.graph import DynamicGraph, States
+from dyood.data.graph import DynamicGraph
 from dyood.methods.dida import NODE_DEFAULTS, Intervention
-from dyood.methods.histories import ages
-from dyood.methods.layers import GraphAttention
 from dyood.methods.method import Method
-from dyood.methods.protocols import Encoder, Encoding, Plan
-from dyood.methods.snapshots import plan_hops, state_keys, states_of
+from dyood.model.blocks.histories import ages
+from dyood.model.blocks.layers import GraphAttention
+from dyood.model.blocks.message_passing import plan_hops
+from dyood.model.protocols import Encoder, Encoding, Plan
 from dyood.ops.indexing import gather_rows
+from dyood.ops.integers import distinct
+from dyood.ops.states import States
 
 
 class SpectralMask(nn.Module):
@@ -83,13 +84,13 @@ class SpectralEncoder(Encoder):
         self.mask = SpectralMask(width, trajectory, mask_temperature, readout)
 
     def plan(self, graph: DynamicGraph, states: States, device: torch.device) -> Plan:
-        lags = np.arange(self.trajectory)
+        lags = torch.arange(self.trajectory)
         known = lags <= ages(graph, states)[:, None]
-        keys, rows = np.unique((state_keys(states)[:, None] - lags)[known], return_inverse=True)
-        steps = np.full(known.shape, len(keys))  # the row of zeros that forward appends
+        keys, _, rows = distinct((states.keys()[:, None] - lags)[known])
+        steps = torch.full(known.shape, len(keys))  # the row of zeros that forward appends
         steps[known] = rows
-        inputs, hops = plan_hops(graph, states_of(keys), len(self.layers), device)
-        return Plan(inputs, (hops, torch.from_numpy(steps.ravel()).to(device)))
+        inputs, hops = plan_hops(graph, States.of(keys), len(self.layers), device)
+        return Plan(inputs, (hops, steps.flatten().to(device)))
 
     def forward(self, x: Tensor, plan: Plan) -> Encoding:
         hops, steps = plan.work
@@ -106,5 +107,5 @@ SILD = Method(
     SpectralEncoder,
     Intervention,
     defaults={"epochs": 600},
-    node_defaults=NODE_DEFAULTS | {"readout": "spectrum", "dropout": 0.0},
+    task_defaults={"node": NODE_DEFAULTS | {"readout": "spectrum", "dropout": 0.0}},
 )

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 
 from dyood.checks import check_share
 from dyood.methods.dspa import DSPA
-from dyood.methods.model import Model
-from dyood.methods.protocols import Batch, Objective, Problem, Task
-from dyood.methods.views import FittedViews
+from dyood.model.blocks.views import FittedViews, ViewObjective
+from dyood.model.model import Model
+from dyood.model.objective import Terms
+from dyood.model.protocols import Batch, Problem
 from dyood.nn import ranks
 from dyood.nn.augmentation import GraphViews
 from dyood.nn.spectral.budget import projected_ascent
@@ -51,7 +52,7 @@ def opposite_views(ratio: float, edge_index: Tensor, *, side: Tensor | None, gen
     return GraphViews(candidates, torch.cat([climb(1, 100.0), climb(-1, 1.0)]))
 
 
-class SpectralContrast(Objective):
+class SpectralContrast(ViewObjective):
     """Task loss + ``alpha`` * a contrast between the nodes of each view and the other view's summary of their snapshot.
 
     Each view flips up to a share ``ratio`` of the links and zeroes each feature with probability ``feature_drop``.
@@ -63,6 +64,8 @@ class SpectralContrast(Objective):
     edges and sampled non-edges, with normalised gradients.
     """
 
+    views: FittedViews
+
     def __init__(
         self, problem: Problem, width: int, *, alpha: float = 1.0, ratio: float = 0.3, feature_drop: float = 0.4
     ) -> None:
@@ -72,26 +75,24 @@ class SpectralContrast(Objective):
         self.views = FittedViews(partial(opposite_views, ratio))
         self.project = nn.Linear(width, width)
 
-    def prepare(self, model: Model, task: Task) -> None:
-        self.views.prepare(model, task)
-        self.snapshots = task.steps.stop
-
-    def forward(self, model: Model, batch: Batch) -> Tensor:
-        risk = model(batch).risk
-        return risk + self.alpha * self.contrast(model, batch) if self.alpha else risk
+    def forward(self, model: Model, batch: Batch) -> Terms:
+        return {"task": model(batch).risk} | (
+            {"contrast": self.alpha * self.contrast(model, batch)} if self.alpha else {}
+        )
 
     def contrast(self, model: Model, batch: Batch) -> Tensor:
         time, ends = batch.samples.states.time.to(model.device), batch.rows.flatten()
+        snapshots = batch.samples.graph.num_snapshots
         # A state counts once per sample that reads it, which makes the means independent of how ranks split a batch.
         uses = sum_by_group(batch.x.new_ones(len(ends)), ends, len(time))
-        sizes = ranks.sum_over_ranks(sum_by_group(uses, time, self.snapshots))
+        sizes = ranks.sum_over_ranks(sum_by_group(uses, time, snapshots))
         real, corrupted, summaries = [], [], []
         for view in self.views(model, batch):
             x = view.x * ranks.agreed((torch.rand(view.x.shape[1], device=model.device) >= self.feature_drop).float())
             real.append(model.encoder(x, view.plan).z)
             shuffled = gather_rows(x, _shuffle_within(view.plan.inputs.time.to(model.device)))
             corrupted.append(model.encoder(shuffled, view.plan).z)
-            totals = ranks.sum_over_ranks(sum_by_group(real[-1] * uses[:, None], time, self.snapshots))
+            totals = ranks.sum_over_ranks(sum_by_group(real[-1] * uses[:, None], time, snapshots))
             totals.register_hook(ranks.sum_over_ranks)  # the other ranks' samples read these totals too
             summaries.append(gather_rows(self.project((totals / sizes.clamp_min(1)[:, None]).sigmoid()), time))
         losses = [

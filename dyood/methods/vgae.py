@@ -3,9 +3,9 @@
 from torch import Tensor
 
 from dyood.methods.gae import GraphAutoEncoder
-from dyood.methods.layers import draw_gaussian, gaussian_kl
 from dyood.methods.method import Method
-from dyood.methods.protocols import Encoding, Plan
+from dyood.model.blocks.layers import draw_gaussian, gaussian_kl
+from dyood.model.protocols import Encoding, Plan
 
 _LARGEST_LOG_SD = 10.0  # keeps the variance finite
 
@@ -32,4 +32,4 @@ class VariationalGraphAutoEncoder(GraphAutoEncoder):
         return Encoding(draw_gaussian(mean, log_sd, self.training), penalty=self.kl_weight * gaussian_kl(mean, log_sd))
 
 
-VGAE = Method(VariationalGraphAutoEncoder, node_defaults={"width": 32})
+VGAE = Method(VariationalGraphAutoEncoder, task_defaults={"node": {"width": 32}})

@@ -5,7 +5,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from dyood.methods.dysat import DYSAT
-from dyood.methods.environments import Grouped, PenalisedRisk
+from dyood.model.blocks.grouped_risk import Grouped, PenalisedRisk
 from dyood.nn import ranks
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
 
 from dyood.ops.indexing import gather_rows, sum_by_group
 
@@ -35,6 +35,15 @@ def sum_over_ranks(local: Tensor) -> Tensor:
     total = local.detach().clone(memory_format=torch.contiguous_format)
     dist.all_reduce(total)
     return total + (local - local.detach()) if local.requires_grad else total
+
+
+def sum_gradients(weights: list[nn.Parameter]) -> None:
+    """Replace each weight's gradient by its sum over the ranks, in one exchange."""
+    if _shared:
+        grads = [weight.grad for weight in weights if weight.grad is not None]
+        total = sum_over_ranks(nn.utils.parameters_to_vector(grads))
+        for grad, part in zip(grads, total.split([grad.numel() for grad in grads]), strict=True):
+            grad.copy_(part.view_as(grad))
 
 
 def batch_share(count: int, device: torch.device) -> Tensor | float:

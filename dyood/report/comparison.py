@@ -15,9 +15,9 @@ import torch
 from dyood.atomic import write_atomically
 from dyood.checks import check_count
 from dyood.data.dataset import Dataset
-from dyood.data.output import write_table
+from dyood.data.tables.output import write_table
 from dyood.errors import InputError
-from dyood.methods.method import Setting
+from dyood.methods.settings import Setting
 from dyood.report import comparison_folder
 from dyood.report.standings import PART_NAMES, Spread, Standing, choose_standings, verdicts
 from dyood.report.trials import Outcome, plan_trials, run_trial

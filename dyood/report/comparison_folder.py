@@ -10,7 +10,7 @@ from pathlib import Path
 from dyood.atomic import check_replaceable
 from dyood.data.dataset import Dataset
 from dyood.errors import InputError
-from dyood.methods.method import Settings
+from dyood.methods.settings import Settings
 from dyood.report import page
 from dyood.report.trials import Trial
 from dyood.training.folder import RunFolder

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from dyood.data.dataset import Dataset
-from dyood.data.graph import DynamicGraph, NodeLabels
+from dyood.data.graph import DynamicGraph
+from dyood.data.labels import NodeLabels
 from dyood.report import page, shift_findings, shift_plots
 from dyood.report.shift_measures import MEASURES, Measure, over_period
 from dyood.report.shift_plots import Series

@@ -15,7 +15,8 @@ import torch
 from numpy.typing import NDArray
 
 from dyood.data.activity import repeated_links
-from dyood.data.graph import DynamicGraph, sorted_unique
+from dyood.data.graph import DynamicGraph
+from dyood.ops.integers import sorted_unique
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

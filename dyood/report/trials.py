@@ -14,8 +14,8 @@ import torch
 
 from dyood.data.dataset import Dataset
 from dyood.errors import InputError
-from dyood.methods.method import Setting, Settings
 from dyood.methods.registry import RULES
+from dyood.methods.settings import Setting, Settings
 from dyood.report.memory import memory_growth
 from dyood.training import folder as files
 from dyood.training.pipeline import train

@@ -17,12 +17,12 @@ from torch import Tensor
 from dyood.atomic import locked, write_atomically
 from dyood.data.storage import load_graph
 from dyood.errors import InputError
-from dyood.methods.method import Settings
-from dyood.methods.registry import former_settings
+from dyood.methods.settings import Settings
 from dyood.training.devices import gather_from_ranks, world
 from dyood.training.identity import differences, ids_digest
+from dyood.training.migrations import upgraded
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION, HISTORY, LOG = "run.json", "history", "log.csv"
 CHECKPOINT, WEIGHTS = "checkpoint.safetensors", "weights.safetensors"
 METRICS = "metrics.json"  # written last, so it marks a finished run
@@ -79,21 +79,14 @@ class RunFolder:
             saved["ids"] = ids_digest(load_graph(self.path / HISTORY))
         return differences(saved, wanted)
 
-    def start(self, description: dict[str, Any]) -> None:
-        """Describe a new run, in place of any that was stopped early here."""
-        (self.path / CHECKPOINT).unlink(missing_ok=True)
-        self.write_json(DESCRIPTION, description)
-
     def description(self) -> dict[str, Any]:
-        description = self._stored_description()
-        return description | {"settings": former_settings(description["settings"]) | description["settings"]}
+        return upgraded(self._stored_description())
 
     def former_settings(self, among: Container[str]) -> Settings:
         """What continuing the run here takes for those of some settings that are newer than it."""
         if not self.is_run() or self.has(f"{REPLACEMENT}/{DESCRIPTION}"):
             return {}
-        former = former_settings(self._stored_description()["settings"])
-        return {key: value for key, value in former.items() if key in among}
+        return {key: value for key, value in self.description().get("former_settings", {}).items() if key in among}
 
     def _stored_description(self) -> dict[str, Any]:
         if not self.has(DESCRIPTION):
@@ -117,7 +110,7 @@ class RunFolder:
             raise InputError(f"{self.path / name} is missing or damaged: {error}") from None
 
     def write_tensors(self, name: str, tensors: dict[str, Tensor]) -> None:
-        # Copies, because parameters are views of one vector and safetensors refuses shared memory.
+        # Copies, because safetensors refuses shared memory.
         copies = {
             key: value.to("cpu", copy=True, memory_format=torch.contiguous_format) for key, value in tensors.items()
         }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from dataclasses import fields
 from typing import Any
 
 from torch import Tensor
@@ -11,15 +12,19 @@ from torch import Tensor
 from dyood.data.dataset import Dataset
 from dyood.data.graph import DynamicGraph
 from dyood.data.schema import Schema
-from dyood.methods.method import Settings
-from dyood.methods.registry import plugin_digests
+from dyood.methods.registry import METHODS
+from dyood.methods.settings import Settings
+from dyood.registry import TASKS
+from dyood.training.code_digest import code_digest
 
 _COLUMNS = ("source", "target", "time", "node_id", "features", "label")
 
 
-def describe_method(method: str, seed: int, settings: Settings) -> dict[str, Any]:
-    plugins = plugin_digests(method, str(settings["encoder"]))
-    return {"method": method, "seed": seed, "settings": settings, "plugins": plugins}
+def describe_method(method: str, task: str, seed: int, settings: Settings) -> dict[str, Any]:
+    own = {name: METHODS.added[name] for name in (method, settings["encoder"]) if name in METHODS.added}
+    plugins = {name: code_digest(each.encoder, each.objective, *each.heads.values()) for name, each in own.items()}
+    plugins |= {f"task {task}": code_digest(TASKS[task])} if task in TASKS.added else {}
+    return {"method": method, "seed": seed, "settings": json.loads(json.dumps(settings)), "plugins": plugins}
 
 
 def describe_data(dataset: Dataset) -> dict[str, Any]:
@@ -59,7 +64,7 @@ def fingerprint(dataset: Dataset) -> str:
     tensors = [graph.keys, graph.environment, dataset.shifted and dataset.shifted.keys]
     tensors += [tensor for part in dataset.negatives.values() for tensor in part]
     for part in (graph.features, graph.labels):
-        tensors += vars(part).values() if part else []
+        tensors += [getattr(part, field.name) for field in fields(part)] if part else []
     for tensor in tensors:
         if isinstance(tensor, Tensor):
             digest.update(tensor.contiguous().numpy().data)

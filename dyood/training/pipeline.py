@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,13 @@ from dyood.data.dataset import Dataset
 from dyood.data.graph import DynamicGraph
 from dyood.data.schema import Schema
 from dyood.data.storage import save_graph
-from dyood.methods.method import Setting, Settings
 from dyood.methods.registry import DEFAULT_METHOD
+from dyood.methods.settings import Setting, Settings
+from dyood.progress import status_bar
 from dyood.training import folder as files
 from dyood.training.devices import explained_memory_errors, gather_from_ranks
 from dyood.training.identity import describe_data, describe_method
-from dyood.training.progress import progress_bar
+from dyood.training.migrations import upgraded_checkpoint
 from dyood.training.run import Run, load_run, log_text
 from dyood.training.trainer import Trainer, resolve
 
@@ -67,10 +69,10 @@ def train(
         return _fit(dataset, method, chosen, seed, device, progress, shared, None)
     with files.reserved(Path(out), shared):
         folder = files.RunFolder(out)
-        if resume:
-            chosen |= folder.former_settings(chosen.keys() - given)
-        description = {"format": files.FORMAT_VERSION, "dyood": __version__}
-        description |= describe_method(method, seed, chosen) | describe_data(dataset)
+        former = folder.former_settings(chosen.keys() - given) if resume else {}
+        description: dict[str, Any] = {"format": files.FORMAT_VERSION, "dyood": __version__, "former_settings": former}
+        chosen |= former
+        description |= describe_method(method, dataset.task, seed, chosen) | describe_data(dataset)
         folder = folder.destination(description, resume, overwrite)
         if folder.has(files.METRICS):
             return load_run(folder.path, device)
@@ -97,7 +99,7 @@ def _fit(
         writer = writer if trainer.rank == 0 else None
         listeners: list[Callable[[Trainer], None]] = [writer.checkpoint] if writer else []
         if progress and trainer.rank == 0:
-            listeners.append(stack.enter_context(progress_bar(trainer)))
+            listeners.append(partial(_show_progress, stack.enter_context(status_bar(method))))
         trainer.fit(*listeners)
         metrics = _metrics(trainer)
     schema = dataset.schema or Schema.default(dataset.graph)
@@ -105,41 +107,51 @@ def _fit(
         method, settings, trainer.task.problem, schema, trainer.model, dataset.whole_graph(), metrics, trainer.log
     )
     if writer:
-        writer.finish(run)
+        writer.finish(trainer, run)
     if trainer.world_size > 1:
         gather_from_ranks(None)
     return run
+
+
+def _show_progress(show: Callable[[str, int, int], None], trainer: Trainer) -> None:
+    last, best = trainer.log[-1], trainer.log[trainer.best_epoch - 1]
+    show(
+        f"epoch {last.epoch}, loss {last.loss:.3f}, best validation {best.validation:.4f}",
+        last.epoch,
+        trainer.last_epoch,
+    )
 
 
 def _metrics(trainer: Trainer) -> dict[str, Any]:
     dataset = trainer.task.dataset
     about = {"method": trainer.method, "task": dataset.task, "seed": trainer.seed, "world_size": trainer.world_size}
     about |= {"epochs": len(trainer.log), "best_epoch": trainer.best_epoch}
-    if dataset.task == "link":
-        about["negatives"] = "stored" if dataset.negatives else trainer.schedule.negatives
-    return about | trainer.task.evaluate(trainer.model, trainer.schedule.batch_size)
+    return about | trainer.task.about | trainer.task.evaluate(trainer.model, trainer.schedule.batch_size)
 
 
 class _Writer:
     """Saves a run as it goes. Nothing is touched until an epoch has succeeded."""
 
     def __init__(self, out: Path, folder: files.RunFolder, description: dict[str, Any], resumed: bool) -> None:
-        self._out, self._folder, self._description, self._started, self._due = out, folder, description, resumed, 0.0
+        self._out, self._folder, self._description, self._resumed, self._due = out, folder, description, resumed, 0.0
 
     def restore(self, trainer: Trainer) -> None:
-        if self._started:
-            trainer.load_state(self._folder.read_tensors(files.CHECKPOINT))
+        if self._resumed:
+            trainer.load_state(upgraded_checkpoint(self._folder.read_tensors(files.CHECKPOINT), trainer.learners))
 
     def checkpoint(self, trainer: Trainer) -> None:
-        if not self._started:
-            self._folder.start(self._description | {"problem": asdict(trainer.task.problem)})
-            self._started = True
+        if not self._due:
+            if not self._resumed:  # it would be another run's, which was stopped early here
+                (self._folder.path / files.CHECKPOINT).unlink(missing_ok=True)
+            self._folder.write_json(files.DESCRIPTION, self._description | {"problem": asdict(trainer.task.problem)})
         if time.monotonic() >= self._due:
             self._folder.write_tensors(files.CHECKPOINT, trainer.state())
             write_atomically(self._folder.path / files.LOG, log_text(trainer.log).encode())
             self._due = time.monotonic() + _CHECKPOINT_SECONDS
 
-    def finish(self, run: Run) -> None:
+    def finish(self, trainer: Trainer, run: Run) -> None:
+        if not self._due:  # a resumed run had no epoch left
+            self.checkpoint(trainer)
         folder = self._folder
         save_graph(run.graph, folder.path / files.HISTORY)
         folder.write_tensors(files.WEIGHTS, run.model.state_dict())

@@ -6,10 +6,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from dyood.methods.protocols import Batch
+from dyood.model.protocols import Batch
 
 _WARM_UP_STEPS = 2
-_CHANGING = ("rows", "target", "features")
+_CHANGING = ("x", "rows", "target", "features")
 
 
 class ReplayedStep:
@@ -37,4 +37,4 @@ class ReplayedStep:
             for name, tensor in changing.items():
                 getattr(self._batch, name).copy_(tensor)
             self._graph.replay()
-        return self._loss
+        return self._loss.clone()

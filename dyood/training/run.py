@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -16,15 +17,16 @@ from dyood.data.graph import DynamicGraph
 from dyood.data.periods import whole_snapshots
 from dyood.data.schema import Schema
 from dyood.data.storage import load_graph
-from dyood.data.updates import update_history
+from dyood.data.tables.history import History
+from dyood.data.tables.updates import update_history
 from dyood.errors import InputError
-from dyood.methods.method import Settings
-from dyood.methods.model import Model
-from dyood.methods.protocols import Problem
+from dyood.methods.settings import Settings
+from dyood.model.model import Model
+from dyood.model.protocols import Problem
+from dyood.registry import TASKS
+from dyood.tasks.predictor import Answers, Predictor
 from dyood.training import folder as files
 from dyood.training.devices import choose_device, explained_memory_errors, seeded
-from dyood.training.history import History
-from dyood.training.prediction import PREDICTORS, Columns, Predictor
 from dyood.training.trainer import Epoch, resolve
 
 
@@ -73,7 +75,7 @@ class Run:
         count = self.graph.num_snapshots
         return self.schema.timeline.names(count)[-1] if whole_snapshots(self.graph, self.schema) < count else None
 
-    def predict(self, queries: Any, *, at: Any = None, batch_size: int | None = None, **history: Any) -> Columns:
+    def predict(self, queries: Any, *, at: Any = None, batch_size: int | None = None, **history: Any) -> Answers:
         """The queries' own columns, then ``score``, ``if_active``, ``period`` and ``cold`` for pairs.
 
         Nodes get ``label``, ``score``, ``p_CLASS`` for each class, ``period`` and ``cold``. A link is scored from the
@@ -93,7 +95,7 @@ class Run:
         at: Any = None,
         batch_size: int | None = None,
         **history: Any,
-    ) -> Columns:
+    ) -> Answers:
         """For each queried node, or for every known source, the ``k`` links with the highest ``score``.
 
         Args:
@@ -107,7 +109,7 @@ class Run:
 
     def embeddings(
         self, queries: Any = None, *, at: Any = None, batch_size: int | None = None, **history: Any
-    ) -> Columns:
+    ) -> Answers:
         """``period``, ``cold`` and ``z0``, ``z1``, ... of the queried nodes, or of every node."""
         with self._predicting(batch_size, history) as predictor:
             return predictor.embed(queries, at)
@@ -121,7 +123,7 @@ class Run:
             # A predictor keeps its calibration, so that only the first call pays for it.
             last = run._last_predictor
             if not last or (last.model, last.history.graph, last.batch_size) != (run.model, run.graph, size):
-                last = PREDICTORS[run.problem.task](run.model, run.problem, History(run.graph, run.schema), size)
+                last = TASKS[run.problem.task].predictor(run.model, run.problem, History(run.graph, run.schema), size)
                 run._last_predictor = last
             yield last
 
@@ -136,25 +138,37 @@ def load_run(path: str | Path, device: str | torch.device | None = None) -> Run:
         saved = description["problem"]
         problem = Problem(**saved | {"classes": tuple(saved["classes"]), "repeats": tuple(saved.get("repeats", ()))})
         name, schema = description["method"], Schema.from_dict(description["schema"])
-        method, settings = resolve(name, problem.task, description["settings"])
+        recipe = resolve(name, problem.task, description["settings"])
         with seeded(torch.device("cpu"), 0):  # building draws initial weights, which must not disturb the caller's
-            model = method.build_model(problem, settings)
+            model = recipe.build_model(problem)
         model.load_state_dict(folder.read_tensors(files.WEIGHTS))
     except (KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"the run in {folder.path} is damaged: {error!r}") from None
     graph, metrics = load_graph(folder.path / files.HISTORY), folder.read_json(files.METRICS)
     log = _read_log(folder.path / files.LOG)
-    return Run(name, settings, problem, schema, model.to(choose_device(device)).eval(), graph, metrics, log)
+    return Run(name, recipe.settings, problem, schema, model.to(choose_device(device)).eval(), graph, metrics, log)
 
 
 def log_text(log: Sequence[Epoch]) -> str:
-    return "".join(",".join(map(str, row)) + "\n" for row in (Epoch._fields, *log))
+    names, text = sorted({name for epoch in log for name in epoch.terms}), io.StringIO()
+    rows = ([*epoch[:4], *(epoch.terms.get(name, "") for name in names)] for epoch in log)
+    csv.writer(text, lineterminator="\n").writerows([[*Epoch._fields[:4], *names], *rows])
+    return text.getvalue()
 
 
 def _read_log(path: Path) -> list[Epoch]:
     """The epochs, or none if the file is missing or damaged: predictions do not need it."""
     try:
-        _, *rows = csv.reader(path.read_text(encoding="utf-8").splitlines())
-        return [Epoch(int(number), *map(float, rest)) for number, *rest in rows]
+        header, *rows = csv.reader(path.read_text(encoding="utf-8").splitlines())
+        return [
+            Epoch(
+                int(number),
+                float(loss),
+                float(score),
+                float(seconds),
+                {name: float(cell) for name, cell in zip(header[4:], terms, strict=True) if cell},
+            )
+            for number, loss, score, seconds, *terms in rows
+        ]
     except (OSError, ValueError, TypeError, csv.Error):
         return []

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,17 +16,16 @@ from torch import Tensor, nn
 from dyood.checks import check_count
 from dyood.data.dataset import Dataset
 from dyood.errors import InputError
-from dyood.methods.method import Method, Setting, Settings, construct, declared_settings
-from dyood.methods.protocols import Batch
-from dyood.methods.registry import DEFAULT_METHOD, choose_method
+from dyood.methods.registry import DEFAULT_METHOD, Recipe, choose_method, method_parts
+from dyood.methods.settings import Parts, Setting
+from dyood.model.objective import Objective, as_terms
+from dyood.model.protocols import Batch
+from dyood.model.scorer import Scorer
 from dyood.nn import ranks
-from dyood.training.adam import FlatAdam
+from dyood.tasks.task import Task
 from dyood.training.devices import choose_device, seeded, world
-from dyood.training.link_task import LinkTask
-from dyood.training.node_task import NodeTask
+from dyood.training.optimiser import Adam, running_average
 from dyood.training.replay import ReplayedStep
-from dyood.training.scorer import Scorer
-from dyood.training.task import SnapshotTask
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,24 +37,27 @@ class Schedule:
     lr: float = 0.01
     weight_decay: float = 5e-7
     batch_size: int = 0
-    negatives: str = "active"
-    balance: bool = True
+    swap_features: bool = False
     cuda_graph: bool = True
 
 
-TASKS: dict[str, type[SnapshotTask]] = {"link": LinkTask, "node": NodeTask}
-
-
 class Epoch(NamedTuple):
+    """``terms`` has the parts of the loss, where the objective names several."""
+
     epoch: int
     loss: float
     validation: float
     seconds: float
+    terms: Mapping[str, float] = {}
 
 
-def resolve(method: str, task: str, settings: Mapping[str, Setting] | None) -> tuple[Method, Settings]:
+def resolve(method: str, task: str, settings: Mapping[str, Setting] | None) -> Recipe:
     """A method by name, with every setting filled in and checked."""
-    return choose_method(method, task, settings or {}, declared_settings(Schedule))
+    return choose_method(method, task, settings or {}, {"schedule": Schedule})
+
+
+def parts_of(method: str, task: str, encoder: str) -> Parts:
+    return {"schedule": Schedule, **method_parts(method, task, encoder)}
 
 
 class Trainer:
@@ -63,7 +65,7 @@ class Trainer:
 
     The seed fixes everything. Each epoch's draws depend only on the seed and the epoch's number, so a run that resumes
     from :meth:`state` ends as an unbroken one does. If torch.distributed is initialised, the ranks share each batch
-    unless ``shared`` is False.
+    unless ``shared`` is False. ``optimiser`` is a ``torch.optim.Adam``, so schedulers and step hooks apply.
     """
 
     def __init__(
@@ -75,38 +77,52 @@ class Trainer:
         device: str | torch.device | None = None,
         shared: bool = True,
     ) -> None:
-        parts, self.settings = resolve(method, dataset.task, settings)
-        self.schedule = schedule = construct(Schedule, self.settings)
+        recipe = resolve(method, dataset.task, settings)
+        schedule: Schedule = recipe.build("schedule")
+        self.schedule, self.settings = schedule, recipe.settings
         check_count(0, seed=seed)
         check_count(1, epochs=schedule.epochs, patience=schedule.patience)
         self.method, self.seed, self.device = method, seed, choose_device(device)
         self.rank, self.world_size = world() if shared else (0, 1)
-        self.task = construct(TASKS[dataset.task], self.settings, dataset)
+        self.task: Task = recipe.build("task", dataset)
         self._validation = self.task.validation_part()
 
         with seeded(self.device, seed, 0):
-            self.model = parts.build_model(self.task.problem, self.settings)
-            self.objective = construct(parts.objective, self.settings, self.task.problem, self.model.encoder.width)
-            self.task.fit_scaler(self.model)
-            self._learners = nn.ModuleDict({"model": self.model, "objective": self.objective}).to(self.device)
+            self.model = recipe.build_model(self.task.problem)
+            self.objective: Objective = recipe.build("objective", self.task.problem, self.model.encoder.width)
+            self.model.fit_inputs(self.task.graph, self.task.seen_states())
+            self.learners = nn.ModuleDict({"model": self.model, "objective": self.objective}).to(self.device)
             self.model.head.prepare(self.model, self.task)
+            if schedule.swap_features:
+                self.model.swap_features(self.task)
             self.objective.prepare(self.model, self.task)
-        self.optimiser = FlatAdam(self._learners.parameters(), schedule.lr, schedule.weight_decay, self.device)
-        self._scorer = Scorer(self.model, dataset.graph, self._validation.samples.states, schedule.batch_size)
+        fixed_shapes = not schedule.batch_size and self.world_size == 1
+        capturable = self.model.encoder.capturable and self.objective.capturable
+        replays = self.device.type == "cuda" and schedule.cuda_graph and fixed_shapes and capturable
+        self._step: Callable[[Batch], Tensor] = ReplayedStep(self.step, self.device) if replays else self.step
+
+        self._trained = [weight for weight in self.learners.parameters() if weight.requires_grad]
+        for weight in self._trained:
+            weight.grad = torch.zeros_like(weight)
+        lr = torch.tensor(schedule.lr, device=self.device) if replays else schedule.lr  # a replay reads it anew
+        self.optimiser = Adam(
+            [{"params": self._trained}], lr, weight_decay=schedule.weight_decay, fused=True, capturable=replays
+        )
+        # Mini-batches leave the last weights noisy, and that noise would choose the epoch.
+        stepwise = schedule.batch_size and schedule.batch_size < len(self.task.draw(np.random.default_rng(0)))
+        self._average = running_average(self.model) if stepwise and self._trained else None
+        validated = self.model if self._average is None else self._average.module
+        self._scorer = Scorer(validated, self.task.graph, self._validation.samples.states, schedule.batch_size)
 
         self.log: list[Epoch] = []
         self.best_epoch, self._best_weights = 0, self._weights()
         self._batch: Batch | None = None
-        self._step: Callable[[Batch], Tensor] = self.step
-        fixed_shapes = not schedule.batch_size and self.world_size == 1
-        capturable = self.model.encoder.capturable and self.objective.capturable
-        if self.device.type == "cuda" and schedule.cuda_graph and fixed_shapes and capturable:
-            self._step = ReplayedStep(self.step, self.device)
+        self._terms: list[str] = []
 
     @property
     def last_epoch(self) -> int:
         """Where training stops unless an epoch does better on validation first."""
-        return min(self.schedule.epochs if self.optimiser.trained else 1, self.best_epoch + self.schedule.patience)
+        return min(self.schedule.epochs if self._trained else 1, self.best_epoch + self.schedule.patience)
 
     def fit(self, *listeners: Callable[[Trainer], None]) -> None:
         """Train to the end, calling the listeners after each epoch, and restore the best epoch's weights."""
@@ -118,21 +134,21 @@ class Trainer:
 
     def run_epoch(self) -> Epoch:
         """One pass over the training samples, then validation."""
-        start, number, losses = time.perf_counter(), len(self.log) + 1, []
+        start, number, terms = time.perf_counter(), len(self.log) + 1, {}
         with ranks.shared_batch(self.world_size > 1):
-            if self.optimiser.trained:
-                self._learners.train()
+            if self._trained:
+                self.learners.train()
                 with seeded(self.device, self.seed, number) as rng:
-                    losses = [self._step(batch) for batch in self.batches(rng)]
-            loss = float(torch.stack(losses).mean()) if losses else 0.0
-            if not math.isfinite(loss):
+                    self.objective.start_epoch(number)
+                    means = torch.stack([self._step(batch) for batch in self.batches(rng)]).mean(0)
+                    self.objective.end_epoch()
+                terms = dict(zip(self._terms, means.tolist(), strict=True))
+            if not math.isfinite(loss := sum(terms.values(), 0.0)):
                 raise InputError(f"the loss became {loss} in epoch {number}; try a lower rate with --set lr=...")
-            # Mini-batches leave the last weights noisy, and that noise would choose the epoch.
-            with self.optimiser.averaged() if len(losses) > 1 else nullcontext():
-                score = self._validate()
-                if not self.log or score > self.log[self.best_epoch - 1].validation:
-                    self.best_epoch, self._best_weights = number, self._weights()
-        self.log.append(Epoch(number, loss, score, time.perf_counter() - start))
+            score, sign = self._validate(), -1 if self.task.lower_is_better else 1
+        if not self.log or sign * score > sign * self.log[self.best_epoch - 1].validation:
+            self.best_epoch, self._best_weights = number, self._weights()
+        self.log.append(Epoch(number, loss, score, time.perf_counter() - start, terms if len(terms) > 1 else {}))
         return self.log[-1]
 
     def _validate(self) -> float:
@@ -154,25 +170,42 @@ class Trainer:
             yield self.model.batch(samples.take(index.tensor_split(self.world_size)[self.rank]))
 
     def step(self, batch: Batch) -> Tensor:
-        loss = self.objective(self.model, batch)
-        self.optimiser.step(self.optimiser.gradient(loss))
-        return loss.detach()
+        """One update. Returns the terms of the loss."""
+        terms = as_terms(self.objective(self.model, batch))
+        self._terms, values = list(terms), torch.stack([term.reshape(()) for term in terms.values()])
+        self.optimiser.zero_grad(set_to_none=False)
+        values.sum().backward()
+        ranks.sum_gradients(self._trained)
+        self.optimiser.step()
+        if self._average is not None:
+            self._average.update_parameters(self.model)
+        return values.detach()
 
     def _weights(self) -> dict[str, Tensor]:
-        return {name: tensor.clone() for name, tensor in self.model.state_dict().items()}
+        return {name: tensor.clone() for name, tensor in self._scorer.model.state_dict().items()}
 
     def _resumable(self) -> nn.Module:
-        return nn.ModuleDict({"learners": self._learners, "optimiser": self.optimiser})
+        return nn.ModuleDict({"learners": self.learners, "averaged": self._average or nn.Identity()})
 
     def state(self) -> dict[str, Tensor]:
         """All that is needed to go on from this epoch."""
-        best = {f"best.{name}": tensor for name, tensor in self._best_weights.items()}
-        log = torch.tensor(self.log, dtype=torch.float64)
-        return self._resumable().state_dict() | best | {"log": log, "best_epoch": torch.tensor(self.best_epoch)}
+        state = self._resumable().state_dict() | {f"best.{name}": each for name, each in self._best_weights.items()}
+        for index, moments in self.optimiser.state_dict()["state"].items():
+            state |= {f"optimiser.{index}.{name}": value for name, value in moments.items()}
+        for name in self._terms:
+            column = [epoch.terms.get(name, math.nan) for epoch in self.log]
+            state[f"terms.{name}"] = torch.tensor(column, dtype=torch.float64)
+        log = torch.tensor([epoch[:4] for epoch in self.log], dtype=torch.float64)
+        return state | {"log": log, "best_epoch": torch.tensor(self.best_epoch)}
 
     def load_state(self, state: Mapping[str, Tensor]) -> None:
-        resumable = self._resumable()
+        def under(prefix: str) -> dict[str, Tensor]:
+            return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
+
+        resumable, moments = self._resumable(), {i: under(f"optimiser.{i}.") for i in range(len(self._trained))}
         resumable.load_state_dict({name: state[name] for name in resumable.state_dict()})
-        self._best_weights = {name: state[f"best.{name}"] for name in self._best_weights}
-        self.log = [Epoch(int(number), *rest) for number, *rest in state["log"].tolist()]
-        self.best_epoch = int(state["best_epoch"])
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": copy.deepcopy(moments)})
+        self._best_weights, self.best_epoch, self.log = under("best."), int(state["best_epoch"]), []
+        for row, (number, loss, score, seconds) in enumerate(state["log"].tolist()):
+            terms = {name: float(column[row]) for name, column in under("terms.").items() if not column[row].isnan()}
+            self.log.append(Epoch(int(number), loss, score, seconds, terms))

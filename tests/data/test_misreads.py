@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 
 from dyood.cli.options import load_data
 from dyood.data import Schema, load_tables, read_queries, update_graph, write_table
-from dyood.data.output import check_writable
-from dyood.data.queries import read_later_links
-from dyood.data.spelling import escaped, unescaped
+from dyood.data.tables.output import check_writable
+from dyood.data.tables.queries import read_later_links
+from dyood.data.tables.spelling import escaped, unescaped
 from dyood.errors import InputError
 
 FAULTS = Path(__file__).parent / "faults"

@@ -4,7 +4,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dyood.data import DynamicGraph
-from dyood.data.pair_history import pair_history
 from dyood.errors import InputError
 from dyood.ops import native
 
@@ -40,13 +39,13 @@ def test_walks_match_matrix_products(rows, directed):
     graph = graph_of(rows, directed=directed)
     low, high = QUERIES[:2].aminmax(dim=0)
     expected = torch.stack([dense_walks(graph, time) for time in range(SNAPSHOTS)])[QUERIES[2], low, high]
-    torch.testing.assert_close(pair_history(graph).walks(QUERIES[:2], QUERIES[2]), expected)
+    torch.testing.assert_close(graph.pairs.walks(QUERIES[:2], QUERIES[2]), expected)
 
 
 @settings(derandomize=True, max_examples=40, deadline=None)
 @given(links, st.booleans())
 def test_earlier_links_match_a_scan(rows, directed):
-    times, recency = pair_history(graph_of(rows, directed=directed)).earlier_links(QUERIES[:2], QUERIES[2])
+    times, recency = graph_of(rows, directed=directed).pairs.earlier_links(QUERIES[:2], QUERIES[2])
     rows = {*rows, *([] if directed else ((v, u, t) for u, v, t in rows))}
     past = [[t for t in range(now + 1) if u != v and (u, v, t) in rows] for u, v, now in QUERIES.T.tolist()]
     assert times.tolist() == [len(each) for each in past]
@@ -58,14 +57,14 @@ def test_earlier_links_match_a_scan(rows, directed):
 @given(links, st.integers(0, SNAPSHOTS - 1))
 def test_limited_walks_ignore_the_future_and_the_other_pairs(rows, now):
     queries = QUERIES[:, QUERIES[2] == now]
-    together = pair_history(graph_of(rows)).walks(queries[:2], queries[2], 2, 4)
-    past = pair_history(graph_of([row for row in rows if row[2] <= now]))
+    together = graph_of(rows).pairs.walks(queries[:2], queries[2], 2, 4)
+    past = graph_of([row for row in rows if row[2] <= now]).pairs
     assert torch.equal(together, torch.cat([past.walks(one[:2], one[2], 2, 4) for one in queries.split(1, dim=1)]))
 
 
 def test_a_hub_follows_only_its_latest_links():
     rows = [(end, partner, partner - 2) for end in (0, 1) for partner in range(2, 7)]
-    history, pair, time = pair_history(graph_of(rows)), torch.tensor([[0], [1]]), torch.tensor([4])
+    history, pair, time = graph_of(rows)), torch.tensor([[0], [1]]), torch.tensor([4].pairs
     assert history.walks(pair, time)[0, 0, 0] == 5
     assert history.walks(pair, time, most_links=2)[0, 0].tolist() == pytest.approx([2, 1, (1 + 0.5) / 2])
 
@@ -73,7 +72,7 @@ def test_a_hub_follows_only_its_latest_links():
 def test_walks_do_not_depend_on_threads_or_backend():
     generator = torch.Generator().manual_seed(0)
     ends, time = torch.randint(300, (2, 20_000), generator=generator), torch.randint(5, (20_000,), generator=generator)
-    history, threads = pair_history(DynamicGraph(ends[:, :3000], time[:3000], num_nodes=300)), torch.get_num_threads()
+    history, threads = DynamicGraph(ends[:, :3000], time[:3000], num_nodes=300)), torch.get_num_threads(.pairs
     expected = history.walks(ends, time)
     try:
         torch.set_num_threads(3)
@@ -84,7 +83,7 @@ def test_walks_do_not_depend_on_threads_or_backend():
 
 
 def test_no_pairs():
-    history, none = pair_history(graph_of([(0, 1, 0)])), torch.empty(2, 0, dtype=torch.int64)
+    history, none = graph_of([(0, 1, 0)])), torch.empty(2, 0, dtype=torch.int64.pairs
     assert history.walks(none, none[0]).shape == (0, 2, 3)
     assert history.earlier_links(none, none[0]).times.shape == (0,)
 
@@ -92,4 +91,4 @@ def test_no_pairs():
 @pytest.mark.parametrize(("target", "time", "name"), [(NODES, 0, "pairs"), (-1, 0, "pairs"), (1, SNAPSHOTS, "time")])
 def test_indices_are_checked(target, time, name):
     with pytest.raises(InputError, match=name):
-        pair_history(graph_of([(0, 1, 0)])).walks(torch.tensor([[0], [target]]), torch.tensor([time]))
+        graph_of([(0, 1, 0)]).pairs.walks(torch.tensor([[0], [target]]), torch.tensor([time]))

@@ -4,10 +4,10 @@ from method_checks import small_dataset
 from objective_checks import assert_same_loss, first_step, link_set
 
 from dyood.data import Dataset
-from dyood.data.graph import States
 from dyood.errors import InputError
 from dyood.nn.augmentation import SpectralAugmentation
 from dyood.nn.contrastive import ContrastiveLoss
+from dyood.ops.states import States
 from dyood.training.trainer import Trainer
 
 

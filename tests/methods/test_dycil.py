@@ -5,9 +5,9 @@ from encoder_checks import CPU, encode, graph_of, reads, states_at
 from method_checks import community_graph, small_dataset
 from torch.distributions import Normal, kl_divergence
 
-from dyood.data.graph import States
 from dyood.methods.dycil import CausalSubgraphEncoder
-from dyood.methods.histories import time_code
+from dyood.model.blocks.histories import time_code
+from dyood.ops.states import States
 from dyood.training.trainer import Trainer
 
 STAR = graph_of(*((0, leaf, 0) for leaf in range(1, 6)), snapshots=1)

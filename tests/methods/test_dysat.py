@@ -5,7 +5,7 @@ from encoder_checks import SMALL, encode, normalised, reads, states_at
 
 from dyood.errors import InputError
 from dyood.methods.dysat import SelfAttentionNetwork
-from dyood.methods.layers import edge_softmax
+from dyood.model.blocks.layers import edge_softmax
 from dyood.nn.attention import time_encoding
 
 

@@ -6,7 +6,7 @@ from method_checks import small_dataset
 
 from dyood.errors import InputError
 from dyood.methods.eagle import ChannelEncoder, variant_channels
-from dyood.methods.histories import Packing
+from dyood.model.blocks.histories import Packing
 from dyood.training.trainer import Trainer
 
 

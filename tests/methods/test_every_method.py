@@ -9,10 +9,10 @@ import torch
 from method_checks import community_graph, small_dataset
 
 from dyood.data import Dataset, DynamicGraph
-from dyood.data.graph import States
 from dyood.methods import get_method
 from dyood.methods.method import declared_settings
 from dyood.methods.registry import TRAINED
+from dyood.ops.states import States
 from dyood.training.trainer import Trainer
 
 pytestmark = pytest.mark.parametrize("name", TRAINED)

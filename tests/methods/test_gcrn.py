@@ -1,8 +1,8 @@
 import torch
 from encoder_checks import SMALL, dense_gcn, encode, normalised, states_at
 
-from dyood.data.graph import States
 from dyood.methods.gcrn import RecurrentGCN
+from dyood.ops.states import States
 
 
 def test_is_a_gru_over_snapshot_gcns_from_the_first_link_on():

@@ -6,8 +6,8 @@ from method_checks import community_graph
 from torch_geometric.nn import GATConv, GCNConv
 
 from dyood.data import States
-from dyood.methods.layers import GraphAttention
-from dyood.methods.snapshots import GraphConvolution, plan_hops
+from dyood.model.blocks.layers import GraphAttention
+from dyood.model.blocks.message_passing import GraphConvolution, plan_hops
 
 GRAPH, NODES = community_graph(), torch.arange(0, 60, 7)
 

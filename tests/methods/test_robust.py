@@ -7,11 +7,11 @@ from method_checks import community_graph, small_dataset
 
 from dyood.data import Dataset, DynamicGraph
 from dyood.data.features import NodeFeatures
-from dyood.data.graph import States
 from dyood.errors import InputError
 from dyood.methods import Samples
-from dyood.methods.robust import FeatureSwap
-from dyood.training.scorer import score
+from dyood.methods.robust.method import FeatureSwap
+from dyood.model.scorer import score
+from dyood.ops.states import States
 from dyood.training.trainer import Trainer
 
 NODES, SNAPSHOTS, SPLIT = 60, 6, (4, 1, 1)

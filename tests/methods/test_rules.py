@@ -7,11 +7,11 @@ from method_checks import community_graph, small_dataset
 
 from dyood import load_run, train
 from dyood.data import Dataset
-from dyood.data.graph import States
 from dyood.errors import InputError
 from dyood.methods import Problem, Samples
 from dyood.methods.registry import RULES
-from dyood.training.scorer import score
+from dyood.model.scorer import score
+from dyood.ops.states import States
 from dyood.training.trainer import Trainer, resolve
 
 EVERY_RULE = [(name, task) for task in RULES for name in RULES[task]]

@@ -3,8 +3,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dyood.data.graph import DynamicGraph, States
-from dyood.methods.snapshots import plan_hops
+from dyood.data.graph import DynamicGraph
+from dyood.model.blocks.message_passing import plan_hops
+from dyood.ops.states import States
 
 
 @settings(derandomize=True, max_examples=40, deadline=None)

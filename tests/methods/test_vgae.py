@@ -2,8 +2,8 @@ import torch
 from encoder_checks import SMALL, dense_gcn, encode, normalised, states_at
 from torch.distributions import Normal, kl_divergence
 
-from dyood.data.graph import States
 from dyood.methods.vgae import VariationalGraphAutoEncoder
+from dyood.ops.states import States
 
 
 def test_trains_on_draws_predicts_the_mean_and_pays_the_divergence():

@@ -7,7 +7,7 @@ from method_checks import small_dataset
 from objective_checks import first_step, link_set
 
 from dyood.data import Dataset, DynamicGraph
-from dyood.methods.views import flip_links
+from dyood.model.blocks.views import flip_links
 from dyood.training.trainer import Trainer
 
 with_views = pytest.mark.parametrize("name", ["dspa", "span", "eerm"])

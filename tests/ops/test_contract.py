@@ -11,7 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from dyood import ops
-from dyood.methods.snapshots import Hop
+from dyood.model.blocks.message_passing import Hop
 from dyood.ops import native
 from dyood.ops.feed_forward import FeedForwardWeights, feed_forward
 from dyood.ops.projection import project_states

@@ -8,7 +8,7 @@ import torch
 
 from dyood import Dataset, DynamicGraph, Trainer, train
 from dyood.data import NodeLabels
-from dyood.training.node_task import NodeTask
+from dyood.tasks.node import NodeTask
 
 NODES, SNAPSHOTS = 1000, 10
 TIME = torch.arange(NODES) * SNAPSHOTS // NODES

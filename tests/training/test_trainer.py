@@ -3,13 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from dyood.training.adam import FlatAdam
 from method_checks import community_graph, small_dataset
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from dyood import Dataset, DynamicGraph, InputError, Trainer, load_tables, train
 from dyood.data import NodeLabels
 from dyood.ops import native
-from dyood.training.adam import FlatAdam
 from dyood.training.devices import choose_device, explained_memory_errors, seeded
 
 

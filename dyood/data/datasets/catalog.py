@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from dyood.data.dataset import Dataset, Split, TaskName
+from dyood.data.dataset import Dataset, Split
 from dyood.data.datasets import collab, demo, released
 from dyood.data.schema import Schema
 from dyood.data.timeline import Timeline
@@ -18,7 +18,7 @@ from dyood.errors import InputError
 class _Entry(NamedTuple):
     load: Callable[[Path, Split], Dataset]
     sizes: tuple[int, int, int]
-    task: TaskName = "link"
+    task: str = "link"
     first_time: int = 0
     published_nodes: int | None = None
 

@@ -11,7 +11,8 @@ import torch
 from numpy.typing import NDArray
 
 from dyood.data.dataset import Dataset, Split
-from dyood.data.graph import DynamicGraph, NodeLabels
+from dyood.data.graph import DynamicGraph
+from dyood.data.labels import NodeLabels
 
 SIZES = (8, 1, 3)
 

@@ -11,8 +11,10 @@ from torch import Tensor
 
 from dyood.data.dataset import Dataset
 from dyood.data.features import NodeFeatures
-from dyood.data.graph import DynamicGraph, States
+from dyood.data.graph import DynamicGraph
 from dyood.errors import InputError
+from dyood.ops.states import States
+from dyood.registry import TASKS
 
 MAX_FEATURE_VALUES = 2**28
 
@@ -41,7 +43,7 @@ def with_feature_shift(dataset: Dataset, level: float, *, seed: int = 0) -> Data
         >>> len(with_feature_shift(load_dataset("demo"), 0.6).graph.features.names)
         48
     """
-    if dataset.task != "link":
+    if TASKS[dataset.task].reads_labels:
         raise InputError("the feature shift is built from future links, so it needs a link data set")
     if not 0 <= level <= 1:
         raise InputError(f"the feature shift's level must lie in [0, 1], such as 0.4, 0.6 or 0.8; got {level}")

@@ -14,7 +14,8 @@ from torch import Tensor
 from dyood.checks import check_index, check_shape
 from dyood.data.dataset import Dataset, Split
 from dyood.data.datasets.files import expecting_layout, require_files
-from dyood.data.graph import DynamicGraph, NodeLabels
+from dyood.data.graph import DynamicGraph
+from dyood.data.labels import NodeLabels
 from dyood.errors import InputError
 
 ARXIV_YEARS = range(2001, 2021)

@@ -1,0 +1,1 @@
+"""dyood's own method, and its default."""

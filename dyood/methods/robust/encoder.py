@@ -1,0 +1,98 @@
+"""The encoder of ``robust``: a node's own features, untouched by the graph, beside traits learnt from its history."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dyood.checks import check_count, check_share
+from dyood.data.activity import MOST_FEATURES
+from dyood.data.graph import DynamicGraph
+from dyood.model.blocks.attention_encoder import AttentionEncoder
+from dyood.model.protocols import Encoder, Encoding, Plan
+from dyood.ops.states import States
+
+TRAITS = 16
+_CONTEXT = MOST_FEATURES + 2  # graphs with fewer activity features are padded
+_PARTNER_GAIN = 0.3  # the attention starts as a small correction
+_FIRST_RELEVANCE = 2.0  # a logit: features start near their ceiling, so training can mute one but hardly favour one
+
+
+class _Work(NamedTuple):
+    attention: Plan
+    activity: Tensor
+    states: int
+
+
+class RobustEncoder(Encoder):
+    """Embeds a state as ``[relevance * x, traits]``, of ``in_size + TRAITS`` columns.
+
+    The first part learns one weight per feature and no rotation, because a learnt rotation fits the training categories
+    and scores worse on others. The traits are an MLP of the node's activity and of the length of ``x``, plus I-DIDA's
+    attention over its partners' features and activity.
+
+    Args:
+        width, heads, layers, window, max_neighbors: of the attention. ``layers=0`` leaves it out.
+        dropout: the share of the features that is hidden from the attention in training.
+        activity: whether the traits read :class:`~dyood.data.activity.ActivityFeatures` beside the given features.
+        relevance: whether the features' weights are learnt.
+    """
+
+    capturable = True
+
+    def __init__(
+        self,
+        in_size: int,
+        *,
+        width: int = 16,
+        heads: int = 4,
+        layers: int = 1,
+        dropout: float = 0.5,
+        activity: bool = True,
+        relevance: bool = True,
+        window: int = 0,
+        max_neighbors: int = 0,
+    ) -> None:
+        super().__init__()
+        check_count(0, layers=layers)
+        check_share(dropout=dropout)
+        self.width, self.has_variant = in_size + TRAITS, layers > 0
+        self.dropout, self.activity = dropout, activity
+        self.relevance = nn.Parameter(torch.full((in_size,), _FIRST_RELEVANCE), requires_grad=relevance)
+        self.own_traits = nn.Sequential(nn.Linear(_CONTEXT, 2 * TRAITS), nn.ReLU(), nn.Linear(2 * TRAITS, TRAITS))
+        self.attention = None
+        if layers:
+            self.attention = AttentionEncoder(
+                in_size + _CONTEXT,
+                width=width,
+                heads=heads,
+                layers=layers,
+                time_size=0,
+                window=window,
+                max_neighbors=max_neighbors,
+            )
+            self.partner_traits = nn.Linear(2 * width, TRAITS, bias=False)
+
+    def plan(self, graph: DynamicGraph, states: States, device: torch.device) -> Plan:
+        plan = Plan(states, None) if self.attention is None else self.attention.plan(graph, states, device)
+        activity = graph.activity.at(*plan.inputs) if self.activity else torch.empty(len(plan.inputs.node), 0)
+        activity = torch.cat([activity, activity.new_zeros(len(activity), MOST_FEATURES - activity.shape[1])], 1).to(
+            device
+        )
+        return Plan(plan.inputs, _Work(plan, activity, len(states.node)))
+
+    def forward(self, x: Tensor, plan: Plan) -> Encoding:
+        attention_plan, activity, states = plan.work
+        # The scaler turns missing features into zeros, so a length of 0 marks them.
+        length = x.square().mean(1, keepdim=True)
+        context = torch.cat([activity, (length + 0.05).log(), length == 0], dim=1)
+        traits, variant = self.own_traits(context[:states]), None
+        if self.attention is not None:
+            shown = F.dropout(x, self.dropout, self.training)
+            invariant, variant, _ = self.attention(torch.cat([shown, context], dim=1), attention_plan)
+            traits = traits.add(self.partner_traits(torch.cat([invariant, variant], dim=1)), alpha=_PARTNER_GAIN)
+            variant = F.pad(variant, (0, self.width - variant.shape[1]))
+        # Scaled so that an inner product is about four times the cosine, whatever the number of features.
+        weight = self.relevance.sigmoid() * (2 / x.shape[1] ** 0.5)
+        return Encoding(torch.cat([x[:states] * weight, traits], dim=1), variant)

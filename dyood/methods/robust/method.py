@@ -1,0 +1,52 @@
+"""The recipe of ``robust``. ``docs/choosing.md`` has the ablation behind each part."""
+
+from torch import Tensor
+
+from dyood.methods.method import Method
+from dyood.methods.robust.encoder import RobustEncoder
+from dyood.methods.robust.head import PairDecoder
+from dyood.model.model import Model
+from dyood.model.objective import Objective
+from dyood.model.protocols import Batch, Problem, Task
+from dyood.nn import ranks
+from dyood.ops.indexing import gather_rows
+from dyood.ops.states import States
+
+
+class RecentRisk(Objective):
+    """The task loss, optionally weighted towards the latest training snapshots, which are most like those to come.
+
+    Args:
+        halvings: how often a sample's weight halves from the last training snapshot back to the first.
+    """
+
+    capturable = True
+
+    def __init__(self, problem: Problem, width: int, *, halvings: float = 0.0) -> None:
+        super().__init__(problem, width)
+        self.halvings = halvings
+        self._weighted: States | None = None
+
+    def prepare(self, model: Model, task: Task) -> None:
+        self._steps = task.steps
+
+    def forward(self, model: Model, batch: Batch) -> Tensor:
+        prediction, weight = model(batch), self._weights(batch)
+        return ranks.batch_mean(weight * prediction.losses) / ranks.batch_mean(weight) + prediction.regulariser
+
+    def _weights(self, batch: Batch) -> Tensor:
+        # Kept while the states stay the same, because a CUDA graph cannot copy from the host.
+        states = batch.samples.states
+        if self._weighted is not states:
+            age = (self._steps.stop - 1 - states.time) / len(self._steps)
+            self._weighted, self._state_weight = states, (0.5 ** (self.halvings * age)).clamp_min(1e-20).to(batch.x)
+        return gather_rows(self._state_weight, batch.rows[0])
+
+
+ROBUST = Method(
+    RobustEncoder,
+    RecentRisk,
+    heads={"link": PairDecoder},
+    defaults={"scaling": "whiten", "lr": 0.02},
+    task_defaults={"node": {"width": 32, "layers": 3, "dropout": 0.25, "activity": False, "halvings": 3.0}},
+)

@@ -1,0 +1,1 @@
+"""What every method is made of: the protocols, the Model, its heads and its scaling."""

@@ -1,0 +1,40 @@
+"""I-DIDA's encoder on a DynamicGraph, computing only the states that are needed."""
+
+import torch
+from torch import Tensor
+
+from dyood.data.graph import DynamicGraph
+from dyood.model.protocols import Encoder, Encoding, Plan
+from dyood.nn.attention import DisentangledEncoder
+from dyood.ops.states import States
+
+
+class AttentionEncoder(Encoder):
+    """:class:`~dyood.nn.DisentangledEncoder`. A ``window`` or ``max_neighbors`` of 0 means no limit."""
+
+    has_variant = capturable = True
+
+    def __init__(
+        self,
+        in_size: int,
+        *,
+        width: int = 16,
+        heads: int = 4,
+        layers: int = 2,
+        time_size: int = 8,
+        dropout: float = 0.0,
+        disentangle: bool = True,
+        window: int = 0,
+        max_neighbors: int = 0,
+    ) -> None:
+        super().__init__()
+        self.network = DisentangledEncoder(in_size, width, heads, layers, time_size, dropout, disentangle)
+        self.width, self.limits = width, (window or None, max_neighbors or None)
+
+    def plan(self, graph: DynamicGraph, states: States, device: torch.device) -> Plan:
+        hoods = self.network.plan(graph.history.limited(*self.limits), *states)
+        return Plan(States(hoods[0].key_node, hoods[0].key_time), [hood.to(device) for hood in hoods])
+
+    def forward(self, x: Tensor, plan: Plan) -> Encoding:
+        z_inv, z_var = self.network(x, plan.work)
+        return Encoding(z_inv, z_var if self.network.disentangle else None)

@@ -1,0 +1,1 @@
+"""The link task: its samples and metrics, calibration, ranking and prediction."""

@@ -1,0 +1,184 @@
+"""Predicting the links of snapshot t + 1 from the states of snapshot t."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from dyood.data.dataset import Dataset, Split
+from dyood.data.graph import DynamicGraph
+from dyood.data.negatives import NegativeSampler, ranking_candidates
+from dyood.data.periods import whole_snapshots
+from dyood.data.schema import Schema
+from dyood.errors import InputError
+from dyood.model.heads import InnerProduct
+from dyood.model.model import Model
+from dyood.model.protocols import Problem, Samples
+from dyood.model.scorer import Scorer
+from dyood.ops.integers import sorted_unique
+from dyood.ops.states import States
+from dyood.tasks import metrics
+from dyood.tasks.link.predictor import LinkPredictor
+from dyood.tasks.link.ranking import new_partner_metrics
+from dyood.tasks.task import Metrics, Part, Task, figures, groups, in_size, is_cold
+
+RANKING_NEGATIVES = 100
+_COUNTS = ("links", "negatives", "ranked_sources")
+# Evaluation negatives are seeded by their snapshot alone, so every method, seed and split meets the same ones.
+_PAIR_SEED, _RANKING_SEED = 1, 2
+
+
+class LinkTask(Task):
+    """Every metric is computed per snapshot, and then averaged over those that have one."""
+
+    lag, ends, head, predictor = 1, 2, InnerProduct, LinkPredictor
+    titles: ClassVar = {"auc": "AUC", "precision@10": "P@10", "recall@10": "R@10", "ndcg@10": "NDCG@10"}
+
+    def __init__(self, dataset: Dataset, *, negatives: str = "active") -> None:
+        super().__init__(without_unfinished(dataset))
+        graph, train = self.graph, self.dataset.split.train
+        self._unfinished = dataset.snapshot_names[self.dataset.split.test.stop : dataset.split.test.stop]
+        self.negatives, self.steps = negatives, range(max(1, train.start) - 1, train.stop - 1)
+        self.problem = Problem("link", in_size(graph), ordered=graph.directed or graph.bipartite)
+        self.about["negatives"] = "stored" if dataset.negatives else negatives
+        self.needs = f"a snapshot needs a link, and an unlinked pair for the {negatives} negatives"
+        self._sampler = NegativeSampler(graph, range(self.steps.start + 1, train.stop), negatives)
+        self._states = States(self._sampler.node, self._sampler.time - 1)
+        if not self._sampler.positives.numel():
+            raise InputError("the training snapshots after the first have no links to learn from; change --split")
+        if not self._sampler.draw(np.random.default_rng(0)).numel():
+            raise InputError(
+                f"there are no {negatives} negatives: in every training snapshot, each candidate pair is linked. "
+                "A complete graph leaves nothing to predict; a shorter step with --every may help."
+            )
+
+    def seen_states(self) -> States:
+        graph = self.graph
+        links = slice(0, graph.ptr[self.dataset.split.train.stop])
+        keys = sorted_unique((graph.edge_time[links] * graph.num_nodes + graph.edge_index[:, links]).flatten())
+        return States(keys % graph.num_nodes, keys // graph.num_nodes)
+
+    def draw(self, rng: np.random.Generator) -> Samples:
+        positives, negatives = self._sampler.positives, self._sampler.draw(rng)
+        rows = torch.cat([positives, negatives], dim=1)
+        target = torch.zeros(rows.shape[1])
+        target[: positives.shape[1]] = 1
+        return Samples(self.graph, self._states, rows, target, self._environments(negatives, rng))
+
+    def _environments(self, negatives: Tensor, rng: np.random.Generator) -> Tensor | None:
+        """The links' groups, then for each negative the group of a random link of its snapshot."""
+        if self.graph.environment is None:
+            return None
+        ptr, time = np.array(self.graph.ptr), self._sampler.time[negatives[0]].numpy()
+        donors = torch.from_numpy(rng.integers(ptr[time], ptr[time + 1]))
+        own = self.graph.environment[ptr[self.steps.start + 1] : ptr[self.steps.stop + 1]]
+        return torch.cat([own, self.graph.environment[donors]])
+
+    def part(self, graph: DynamicGraph, snapshots: range) -> Part:
+        stored = self.dataset.negatives.get("graph" if graph is self.graph else "shifted")
+        pairs, targets = [], []
+        for time in snapshots:
+            if stored is not None:
+                negatives = stored[time]
+            else:
+                sampler = NegativeSampler(graph, range(time, time + 1), self.negatives)
+                negatives = sampler.node[sampler.draw(np.random.default_rng((_PAIR_SEED, time)))]
+            pairs.append(torch.cat([graph.links(time), negatives], dim=1))
+            targets += [torch.ones(graph.links(time).shape[1]), torch.zeros(negatives.shape[1])]
+        sizes = torch.tensor([0, *(each.shape[1] for each in pairs)])
+        times = torch.tensor(snapshots).repeat_interleave(sizes[1:]) - 1
+        samples = Samples.at(graph, torch.cat(pairs, dim=1), times, torch.cat(targets))
+        return Part(samples, snapshots, sizes.cumsum(0).tolist())
+
+    def mean_score(self, part: Part, logits: Tensor) -> float | None:
+        scores, linked = logits.numpy(), part.samples.target.numpy() == 1
+        return metrics.mean_of_known(
+            metrics.auc(scores[span][linked[span]], scores[span][~linked[span]]) for span in part.spans()
+        )
+
+    def report(self, part: Part, model: Model, batch_size: int) -> Metrics:
+        graph = part.samples.graph
+        rows = self._against_negatives(part, Scorer(model, graph, part.samples.states, batch_size))
+        ranked = new_partner_metrics(model, graph, part.snapshots, batch_size)
+        overall = [row["all"] | top for row, top in zip(rows, ranked, strict=True)]
+        report = _averaged(overall) | {group: _averaged([row[group] for row in rows]) for group in ("seen", "cold")}
+        if self._unfinished and part.snapshots == self.dataset.split.test:
+            report["unfinished"] = self._unfinished[-1]
+        return report | {"snapshots": self.named(part, overall)}
+
+    @classmethod
+    def describe(cls, scores: Metrics) -> Iterator[str]:
+        if paired := figures(scores, {"auc": "AUC", "average_precision": "AP", "mrr": "MRR", "hits@10": "Hits@10"}):
+            yield paired
+        if ranked := figures(scores, {key: key for key in ("precision@10", "recall@10")} | {"ndcg@10": "NDCG@10"}):
+            yield f"{ranked}  (new partners among all known nodes; {scores['ranked_sources']:,} ranked)"
+        if "unfinished" in scores:
+            last = scores["snapshots"][-1]["name"]
+            yield f"{scores['unfinished']} is plainly unfinished, so the test ends with {last}"
+
+    def _against_negatives(self, part: Part, scorer: Scorer) -> list[dict[str, Metrics]]:
+        z = scorer.embed()
+        logits, cold = scorer.logits(part.samples, z).numpy(), is_cold(part.samples)
+        linked = part.samples.target.numpy() == 1
+        rows = []
+        for time, span in zip(part.snapshots, part.spans(), strict=True):
+            ranks, cold_link = _rank_links(part.samples, time, scorer, z)
+            row = {}
+            for (group, member), ranked in zip(groups(cold[span]).items(), groups(cold_link).values(), strict=True):
+                positive, negative = logits[span][member & linked[span]], logits[span][member & ~linked[span]]
+                row[group] = {
+                    "auc": metrics.auc(positive, negative),
+                    "average_precision": metrics.average_precision(positive, negative),
+                    **metrics.ranking_metrics(ranks[ranked]),
+                    "links": len(positive),
+                    "negatives": len(negative),
+                }
+            rows.append(row)
+        return rows
+
+
+def without_unfinished(dataset: Dataset) -> Dataset:
+    """The data set with a split that stops before a plainly unfinished period. The graph keeps all its links."""
+    (_, validation, test), whole = dataset.split, whole_snapshots(dataset.graph, dataset.schema or Schema())
+    if whole >= test.stop:
+        return dataset
+    if whole > test.start:
+        return replace(dataset, split=dataset.split._replace(test=range(test.start, whole)))
+    if whole < 4:
+        raise InputError(
+            f"{dataset.snapshot_names[-1]} is plainly unfinished, which leaves {whole} whole snapshots where the link "
+            "task needs 4; give a shorter step with --every, or a longer history"
+        )
+    validated = min(len(validation), whole - 3)
+    return replace(dataset, split=Split.of((whole - validated - 1, validated, 1), whole))
+
+
+def _averaged(rows: list[Metrics]) -> Metrics:
+    columns = {name: [row[name] for row in rows] for name in rows[0]}
+    return {name: sum(each) if name in _COUNTS else metrics.mean_of_known(each) for name, each in columns.items()}
+
+
+def _rank_links(samples: Samples, time: int, scorer: Scorer, z: Tensor) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Each link's rank among its source's negatives, and whether it is cold. Undirected links rank from both ends."""
+    graph = samples.graph
+    first, last = torch.searchsorted(samples.states.time, torch.tensor([time - 1, time])).tolist()
+    row_of = np.empty(graph.num_nodes, np.int64)
+    row_of[samples.states.node[first:last].numpy()] = np.arange(first, last)
+
+    def logits(pairs: Tensor) -> NDArray[np.floating]:
+        return scorer.logits(replace(samples, rows=torch.from_numpy(row_of.take(pairs.numpy()))), z).numpy()
+
+    ranks: list[NDArray[Any]] = [np.empty(0)]
+    cold = [np.empty(0, bool)]
+    rng = np.random.default_rng((_RANKING_SEED, time))
+    for links, owner, sources, targets in ranking_candidates(graph, time, RANKING_NEGATIVES, rng):
+        negative = logits(torch.stack([sources[:, None].expand_as(targets), targets]).flatten(1))
+        ranks.append(metrics.ranks_among(logits(links), negative.reshape(targets.shape)[owner.numpy()]))
+        cold.append((graph.first_seen[links] >= time).any(0).numpy())
+    return np.concatenate(ranks), np.concatenate(cold)

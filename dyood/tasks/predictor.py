@@ -1,0 +1,117 @@
+"""Answers to queries."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from dyood.data.graph import DynamicGraph
+from dyood.data.tables.history import History
+from dyood.data.tables.queries import Queries
+from dyood.errors import InputError
+from dyood.model.model import Model
+from dyood.model.protocols import Problem, Samples
+from dyood.model.scorer import Scorer, score
+from dyood.registry import TASKS
+from dyood.tasks.metrics import check_scores
+
+Answers = dict[str, NDArray[Any]]
+
+
+class When(NamedTuple):
+    """The period that each query asks about, and the snapshot whose state answers it: -1 before the first."""
+
+    period: Tensor
+    state: Tensor
+
+
+class Predictor:
+    """A model on a history. It answers with the ``columns`` of the model's task."""
+
+    def __init__(self, model: Model, problem: Problem, history: History, batch_size: int) -> None:
+        self.model, self.problem, self.history, self.batch_size = model, problem, history, batch_size
+        self.task = TASKS[problem.task]
+
+    def when(self, queries: Queries) -> When:
+        """A period that is unfinished or yet to come would look like a quiet one, so no later one is predicted from it.
+
+        Without a lag or a time, a node is read in the last whole period, unless its first link or a newer row is later.
+        """
+        graph, whole, lag = queries.graph, self.history.whole, self.task.lag
+        recent = (graph.first_seen >= whole) & (lag == 0)
+        if graph.features is not None and lag == 0:
+            recent[graph.features.node[graph.features.time >= whole]] = True
+        latest = torch.where(recent[queries.nodes].any(0), graph.num_snapshots - 1, whole - 1)
+        period = latest + lag if queries.time is None else queries.time
+        return When(period, torch.minimum(period - lag, latest))
+
+    def predict(self, table: Any, at: Any) -> Answers:
+        queries = self.history.read(table, at, pairs=self.task.ends == 2)
+        when = self.when(queries)
+        return extended(queries.columns, self.answers(queries, when) | self._context(queries, when))
+
+    def answers(self, queries: Queries, when: When) -> Answers:
+        return self.task.columns(answer(queries, when, self._logits), self.problem)
+
+    def top_links(self, table: Any, at: Any, k: int, candidates: Any, repeats: bool, progress: bool) -> Answers:
+        raise InputError(f"top links need a run of the link task, but this run is of the {self.problem.task} task")
+
+    def embed(self, table: Any, at: Any) -> Answers:
+        def embeddings(samples: Samples) -> Tensor:
+            return Scorer(self.model, samples.graph, samples.states, self.batch_size).embed().cpu()[samples.rows[0]]
+
+        history = self.history
+        queries = history.dated(self._everyone(), at) if table is None else history.read(table, at, pairs=False)
+        when = self.when(queries)
+        z = {f"z{i}": column for i, column in enumerate(answer(queries, when, embeddings).numpy().T)}
+        return extended(queries.columns, self._context(queries, when) | z)
+
+    def _everyone(self) -> Queries:
+        graph, schema = self.history.graph, self.history.schema
+        queries = self.history.listed(torch.arange(graph.num_nodes), schema.node_id)
+        if graph.num_sources is None:
+            return queries
+        side = np.where(np.arange(graph.num_nodes) < graph.num_sources, schema.source, schema.target).astype(object)
+        return replace(queries, columns=extended(queries.columns, {"side": side}))
+
+    def _logits(self, samples: Samples) -> Tensor:
+        logits = score(self.model, samples, self.batch_size)
+        check_scores(logits.numpy())
+        return logits
+
+    def _context(self, queries: Queries, when: When) -> Answers:
+        cold = (queries.graph.first_seen[queries.nodes] > when.state).any(0)
+        return {"period": self.history.names(when.period), "cold": cold.numpy()}
+
+
+def answer(queries: Queries, when: When, compute: Callable[[Samples], Tensor]) -> Tensor:
+    graph, early = queries.graph, when.state < 0
+    answers = compute(Samples.at(graph, queries.nodes, when.state.clamp_min(0)))
+    if early.any():
+        answers[early] = compute(Samples.at(_before_history(graph), queries.nodes[:, early], when.state[early] * 0))
+    return answers
+
+
+def _before_history(graph: DynamicGraph) -> DynamicGraph:
+    """The same nodes with no links, and with no dated features."""
+    features = graph.features
+    if features is not None and features.time.any():
+        features = replace(features, values=features.values[:0], node=features.node[:0], time=features.time[:0])
+    return graph.replace(edge_index=graph.edge_index[:, :0], edge_time=graph.edge_time[:0], features=features)
+
+
+def extended(columns: Answers, added: Answers) -> Answers:
+    """The columns, then the added ones. One whose name is taken moves aside to ``input_<name>``."""
+    taken, kept = {name.lower() for name in added}, {}
+    for name, column in columns.items():
+        moved = name
+        while moved.lower() in taken or (moved != name and moved in columns):
+            moved = f"input_{moved}"
+        kept[moved] = column
+    return kept | added
