@@ -17,7 +17,7 @@ import torch
 from dyood.data import Dataset, DynamicGraph, load_tables
 from dyood.data.datasets import with_feature_shift
 from dyood.methods import get_method, register_method
-from dyood.methods.registry import RULES
+from dyood.methods.registry import rules_for
 from dyood.methods.settings import Settings
 from dyood.training.trainer import Trainer
 
@@ -103,7 +103,7 @@ def loaders(root: Path, inner: bool) -> dict[str, Callable[[], Dataset]]:
 def rows(table: str, name: str) -> Iterator[Row]:
     task = "node" if name == "collab-papers" else "link"
     if table == "results" and name != "noisy":
-        yield from ((rule, {}) for rule in RULES[task])
+        yield from ((rule, {}) for rule in rules_for(task))
         yield "robust", {}
         if name.startswith(("shift", "past-only")):
             yield "robust", {"swap_features": True}
@@ -120,7 +120,7 @@ def measure(data: Dataset, method: str, settings: Settings, seed: int) -> list[f
     trainer = Trainer(data, method, settings, seed)
     trainer.fit()
     reports = trainer.task.evaluate(trainer.model).values()
-    return [100 * report[trainer.task.main_metric] for report in reports]
+    return [100 * report[trainer.task.main_metric()] for report in reports]
 
 
 def epoch_milliseconds(data: Dataset, method: str) -> float:
@@ -136,7 +136,7 @@ def print_speed(name: str, data: Dataset) -> None:
 
 def print_scores(table: str, name: str, data: Dataset, seeds: int) -> None:
     for method, settings in rows(table, name):
-        start, trained = time.process_time(), method not in RULES[data.task]
+        start, trained = time.process_time(), method not in rules_for(data.task)
         scores = np.array([measure(data, method, settings, seed) for seed in range(seeds if trained else 1)])
         cells = [f"{each.mean():.2f}" + (f" ± {each.std(ddof=1):.2f}" if len(each) > 1 else "") for each in scores.T]
         seconds = (time.process_time() - start) / len(scores)

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from dyood import Trainer, load_tables
-from dyood.methods.registry import RULES
+from dyood.methods.registry import rules_for
 from dyood.tasks.link.calibration import Calibrator
 from dyood.tasks.link.ranking import Ranker, Suggestions, known_partners, new_links
 
@@ -51,7 +51,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=list(TABLES), default=list(TABLES))
-    parser.add_argument("--methods", nargs="+", default=["robust", *RULES["link"]])
+    parser.add_argument("--methods", nargs="+", default=["robust", *rules_for("link")])
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--part", choices=("validation", "test"), default="test")
     parser.add_argument("--refit", action="store_true", help="calibrate before each snapshot, as dyood predict does")
@@ -63,7 +63,7 @@ def main() -> None:
         data = load_tables(arguments.data / path, split="0.6,0.1,0.3", **options)
         for method in arguments.methods:
             runs = []
-            for seed in range(1 if method in RULES["link"] else arguments.seeds):
+            for seed in range(1 if method in rules_for("link") else arguments.seeds):
                 trainer = Trainer(data, method, seed=seed)
                 trainer.fit()
                 runs.append(measure(trainer, arguments.part, arguments.refit))

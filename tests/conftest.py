@@ -3,6 +3,7 @@ import os
 import pytest
 import torch
 
+from dyood import InputError
 from dyood.ops import native
 
 # torch.compile's caches would outlive a change to an operator's fake kernel.
@@ -15,6 +16,12 @@ GPUS = [native.EMULATED_GPU] * (native.EMULATED_GPU in native.CPU_BACKENDS) + CU
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def command_line_wording(monkeypatch):
+    """Errors name their options as the command line prints them."""
+    monkeypatch.setattr(InputError, "__str__", ValueError.__str__)
 
 
 def running(backend):

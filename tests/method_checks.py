@@ -1,10 +1,15 @@
 """Small data for tests that train."""
 
+import os
 from functools import cache
+from pathlib import Path
 
 import torch
 
 from dyood.data import Dataset, DynamicGraph, NodeLabels
+
+# A folder of the public data sets, laid out as docs/choosing.md says. Tests that need it skip without it.
+REAL_DATA = Path(os.environ.get("DYOOD_DATA", os.devnull))
 
 
 def community_graph(nodes=60, snapshots=6, links=90, seed=0, features=True, **options):

@@ -8,6 +8,8 @@ import torch.distributed as dist
 from method_checks import small_dataset
 
 from dyood.data import Dataset, NodeLabels
+from dyood.model.objective import as_terms
+from dyood.nn import ranks
 from dyood.training.trainer import Trainer
 
 RANK_EXACT = [
@@ -24,7 +26,17 @@ RANK_EXACT = [
 def first_step(name, dataset=None, **settings):
     """An untrained model without dropout, its objective, and the first batch."""
     trainer = Trainer(dataset or small_dataset(), name, settings | {"dropout": 0}, device="cpu")
+    trainer.objective.start_epoch(1)
     return trainer.model, trainer.objective, next(trainer.batches(np.random.default_rng(0)))
+
+
+def total(loss):
+    return sum(as_terms(loss).values())
+
+
+def flat_gradient(trainer, loss):
+    parts = torch.autograd.grad(total(loss), trainer.trained, materialize_grads=True)
+    return ranks.sum_over_ranks(torch.cat([part.flatten() for part in parts]))
 
 
 def with_environments(task="link"):
@@ -66,7 +78,7 @@ def mean_gradient(task, name, settings, shared):
         dataset, name, settings | {"lr": 0, "dropout": 0, "batch_size": size}, device="cpu", shared=shared
     )
     trainer.run_epoch()
-    return trainer.optimiser.momentum
+    return torch.cat([each["exp_avg"].flatten() for each in trainer.optimiser.state.values()])
 
 
 def compare_with_one_process(rank, store):

@@ -99,7 +99,7 @@ class DynamicGraph(Links):
     def replace(self, **changes: Any) -> DynamicGraph:
         """A copy with some of the constructor's arguments changed. Changing the links drops their events."""
         kept = ("num_nodes", "num_snapshots", "features", "labels", "directed", "num_sources")
-        arguments = {name: getattr(self, name) for name in kept} | {"node_ids": self._node_ids}
+        arguments: dict[str, Any] = {name: getattr(self, name) for name in kept} | {"node_ids": self._node_ids}
         if changes.keys() & self.events._fields:  # new columns follow the stored links
             arguments |= {"edge_index": self.edge_index, "edge_time": self.edge_time}
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from dyood.ops import EdgeHistory
 from dyood.ops.integers import contains, divide, search, sorted_unique
 from dyood.ops.states import MAX_SNAPSHOTS
 
+_DTYPES = {"exact_time": torch.float64, "values": torch.float32}
+
 
 class Events(NamedTuple):
     """Links in any order, repeats included. The fields are arguments of :class:`DynamicGraph`."""
@@ -24,20 +27,23 @@ class Events(NamedTuple):
     values: Tensor | None = None
     environment: Tensor | None = None
 
+    def each(self, change: Callable[[str, Tensor], Tensor]) -> Events:
+        columns = self._asdict().items()
+        return self._replace(**{name: change(name, column) for name, column in columns if column is not None})
+
     def where(self, rows: Tensor) -> Events:
-        return Events(self.edge_index[:, rows], *(None if column is None else column[rows] for column in self[1:]))
+        return self.each(lambda name, column: column[:, rows] if name == "edge_index" else column[rows])
 
     def joined(self, other: Events) -> Events:
         """Both, without environments. Where one lacks exact times or values, they are NaN."""
-        sizes, columns = (len(self.edge_time), len(other.edge_time)), list[Tensor | None]()
-        for parts in zip(self[1:4], other[1:4], strict=True):
-            like = parts[0] if parts[1] is None else parts[1]
-            filled = (
-                like.new_full((size, *like.shape[1:]), torch.nan) if part is None else part
-                for part, size in zip(parts, sizes, strict=True)
-            )
-            columns.append(None if like is None else torch.cat([*filled]))
-        return Events(torch.cat([self.edge_index, other.edge_index], 1), *columns)
+
+        def join(name: str, like: Tensor) -> Tensor:
+            parts = [(getattr(each, name), (len(each.edge_time), *like.shape[1:])) for each in (self, other)]
+            filled = [like.new_full(shape, torch.nan) if part is None else part for part, shape in parts]
+            return torch.cat(filled, int(name == "edge_index"))
+
+        either = self._make(theirs if mine is None else mine for mine, theirs in zip(self, other, strict=True))
+        return either._replace(environment=None).each(join)
 
 
 class Links:
@@ -61,16 +67,10 @@ class Links:
                 check_shape(name, column, len(edge_time), *["V"] * (name == "values"))
         self.num_nodes, self.num_snapshots = num_nodes, num_snapshots
         self.directed, self.num_sources = directed and num_sources is None, num_sources
-        dtypes = torch.int64, torch.int64, torch.float64, torch.float32, torch.int64
-        events = Events(
-            *(
-                each if each is None else each.detach().to("cpu", dtype)
-                for each, dtype in zip(events, dtypes, strict=True)
-            )
-        )
+        events = events.each(lambda name, column: column.detach().to("cpu", _DTYPES.get(name, torch.int64)))
         if not (proper := events.edge_index[0] != events.edge_index[1]).all():
             events = events.where(proper)
-        keys = self.link_keys(*events.edge_index, events.edge_time)
+        keys = self.link_keys(events.edge_index[0], events.edge_index[1], events.edge_time)
         self.keys, self.environment = sorted_unique(keys), None
         if events.environment is not None:
             self.environment = torch.zeros_like(self.keys).scatter_reduce_(

@@ -44,7 +44,7 @@ class PairHistory:
     def __init__(self, links: Links) -> None:
         self._nodes, self._snapshots, self._directed = links.num_nodes, links.num_snapshots, links.directed
         self._history = links.history
-        pair, self._order = sort_with_order(links.link_keys(*links.edge_index, 0))
+        pair, self._order = sort_with_order(links.link_keys(links.edge_index[0], links.edge_index[1], 0))
         # A leading -1 stands for "no link".
         self._keys = torch.cat([pair.new_tensor([-1]), pair * self._snapshots + take(links.edge_time, self._order)])
         place = count_up(len(pair), pair)

@@ -51,7 +51,7 @@ def load_graph(folder: str | os.PathLike[str]) -> DynamicGraph:
         if (classes := record.pop("classes")) is not None:
             node, time, target = (tensors[f"labels.{name}"] for name in ("node", "time", "target"))
             labels = NodeLabels(node, time, target, tuple(classes), tensors.get("labels.environment"))
-        events = {name: tensors[name] for name in Events._fields if name in tensors}
-        return DynamicGraph(**events, features=features, labels=labels, **record)
+        record |= {name: tensors[name] for name in Events._fields if name in tensors}
+        return DynamicGraph(features=features, labels=labels, **record)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
         raise InputError(f"cannot load the graph in {folder}: {error}") from None

@@ -7,13 +7,13 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from types import NoneType, UnionType
+from types import GenericAlias, NoneType, UnionType
 from typing import Any, NamedTuple, Union, get_args, get_origin
 
 from dyood.errors import InputError
 
 Setting = bool | int | float | str | tuple[Any, ...] | None
-Settings = dict[str, Setting]
+Settings = dict[str, Any]
 Parts = Mapping[str, Callable[..., Any]]
 
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -71,8 +71,8 @@ def declared(parts: Parts) -> dict[str, Declared]:
     return {each.name if uses[each.name] == 1 else f"{each.role}.{each.name}": each for each in found}
 
 
-def _declared_by(role: str, part: Callable[..., Any]) -> list[Declared]:
-    signature, own = inspect.signature(part), part.__init__.__module__.startswith("dyood.")  # type: ignore[misc]
+def _declared_by(role: str, part: Any) -> list[Declared]:
+    signature, own = inspect.signature(part), part.__init__.__module__.startswith("dyood.")
     with suppress(NameError):  # a type that is imported for checkers only
         signature = inspect.signature(part, eval_str=True)
     return [
@@ -86,5 +86,5 @@ def _kind(default: Any, annotation: Any = None) -> Any:
     if annotation in (bool, int, float, str) or get_origin(annotation) in (Union, UnionType, tuple, list):
         return annotation
     if isinstance(default, tuple | list):
-        return tuple[_kind(default[0]) if default else float, ...]  # type: ignore[misc]
+        return GenericAlias(tuple, (_kind(default[0]) if default else float, ...))
     return int | float | str | None if default is None else type(default)

@@ -53,6 +53,10 @@ class Task:
         self.dataset, self.graph = dataset, dataset.graph
         self.about: Metrics = {}  # what metrics.json should say of the protocol
 
+    @classmethod
+    def main_metric(cls) -> str:
+        return next(iter(cls.titles))
+
     @staticmethod
     def columns(logits: torch.Tensor, problem: Problem) -> Answers:
         """What a prediction adds to the queries."""
@@ -71,7 +75,7 @@ class Task:
 
     def report(self, part: Part, model: Model, batch_size: int) -> Metrics:
         """The part's metrics, those of ``titles`` among them."""
-        return {next(iter(self.titles)): self.mean_score(part, score(model, part.samples, batch_size))}
+        return {self.main_metric(): self.mean_score(part, score(model, part.samples, batch_size))}
 
     @classmethod
     def describe(cls, scores: Metrics) -> Iterator[str]:

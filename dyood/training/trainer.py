@@ -7,7 +7,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from dyood.data.dataset import Dataset
 from dyood.errors import InputError
 from dyood.methods.registry import DEFAULT_METHOD, Recipe, choose_method, method_parts
 from dyood.methods.settings import Parts, Setting
+from dyood.model.model import Model
 from dyood.model.objective import Objective, as_terms
 from dyood.model.protocols import Batch
 from dyood.model.scorer import Scorer
@@ -101,17 +102,17 @@ class Trainer:
         replays = self.device.type == "cuda" and schedule.cuda_graph and fixed_shapes and capturable
         self._step: Callable[[Batch], Tensor] = ReplayedStep(self.step, self.device) if replays else self.step
 
-        self._trained = [weight for weight in self.learners.parameters() if weight.requires_grad]
-        for weight in self._trained:
+        self.trained = [weight for weight in self.learners.parameters() if weight.requires_grad]
+        for weight in self.trained:
             weight.grad = torch.zeros_like(weight)
         lr = torch.tensor(schedule.lr, device=self.device) if replays else schedule.lr  # a replay reads it anew
         self.optimiser = Adam(
-            [{"params": self._trained}], lr, weight_decay=schedule.weight_decay, fused=True, capturable=replays
+            [{"params": self.trained}], lr, weight_decay=schedule.weight_decay, fused=True, capturable=replays
         )
         # Mini-batches leave the last weights noisy, and that noise would choose the epoch.
         stepwise = schedule.batch_size and schedule.batch_size < len(self.task.draw(np.random.default_rng(0)))
-        self._average = running_average(self.model) if stepwise and self._trained else None
-        validated = self.model if self._average is None else self._average.module
+        self._average = running_average(self.model) if stepwise and self.trained else None
+        validated = self.model if self._average is None else cast(Model, self._average.module)
         self._scorer = Scorer(validated, self.task.graph, self._validation.samples.states, schedule.batch_size)
 
         self.log: list[Epoch] = []
@@ -122,7 +123,7 @@ class Trainer:
     @property
     def last_epoch(self) -> int:
         """Where training stops unless an epoch does better on validation first."""
-        return min(self.schedule.epochs if self._trained else 1, self.best_epoch + self.schedule.patience)
+        return min(self.schedule.epochs if self.trained else 1, self.best_epoch + self.schedule.patience)
 
     def fit(self, *listeners: Callable[[Trainer], None]) -> None:
         """Train to the end, calling the listeners after each epoch, and restore the best epoch's weights."""
@@ -136,7 +137,7 @@ class Trainer:
         """One pass over the training samples, then validation."""
         start, number, terms = time.perf_counter(), len(self.log) + 1, {}
         with ranks.shared_batch(self.world_size > 1):
-            if self._trained:
+            if self.trained:
                 self.learners.train()
                 with seeded(self.device, self.seed, number) as rng:
                     self.objective.start_epoch(number)
@@ -175,7 +176,7 @@ class Trainer:
         self._terms, values = list(terms), torch.stack([term.reshape(()) for term in terms.values()])
         self.optimiser.zero_grad(set_to_none=False)
         values.sum().backward()
-        ranks.sum_gradients(self._trained)
+        ranks.sum_gradients(self.trained)
         self.optimiser.step()
         if self._average is not None:
             self._average.update_parameters(self.model)
@@ -202,7 +203,7 @@ class Trainer:
         def under(prefix: str) -> dict[str, Tensor]:
             return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
 
-        resumable, moments = self._resumable(), {i: under(f"optimiser.{i}.") for i in range(len(self._trained))}
+        resumable, moments = self._resumable(), {i: under(f"optimiser.{i}.") for i in range(len(self.trained))}
         resumable.load_state_dict({name: state[name] for name in resumable.state_dict()})
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": copy.deepcopy(moments)})
         self._best_weights, self.best_epoch, self.log = under("best."), int(state["best_epoch"]), []

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from method_checks import REAL_DATA
 
 from dyood import load_run, load_tables, train
 from dyood.cli import main
 
-REAL_DATA = Path(__file__).parents[3] / "shared/data"
 PROGRAM = [sys.executable, "-m", "dyood"]
 
 

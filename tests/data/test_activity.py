@@ -5,7 +5,6 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dyood.data.activity import repeated_links
 from dyood.data.graph import DynamicGraph
 
 NODES, SNAPSHOTS = 7, 6
@@ -119,5 +118,5 @@ def test_no_queries():
 
 def test_a_reversed_link_is_a_repeat_only_when_undirected():
     links = [(0, 1, 0), (1, 0, 2), (0, 1, 4)]
-    assert repeated_links(graph_of(links)).tolist() == [False, True, True]
-    assert repeated_links(graph_of(links, directed=True)).tolist() == [False, False, True]
+    assert graph_of(links).pairs.repeats().tolist() == [False, True, True]
+    assert graph_of(links, directed=True).pairs.repeats().tolist() == [False, False, True]

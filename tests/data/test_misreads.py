@@ -21,6 +21,8 @@ from dyood.data.tables.queries import read_later_links
 from dyood.data.tables.spelling import escaped, unescaped
 from dyood.errors import InputError
 
+pytestmark = pytest.mark.usefixtures("command_line_wording")
+
 FAULTS = Path(__file__).parent / "faults"
 MEMBERS = "members_links.csv --nodes members_"
 ELLIPTIC = "elliptic_edgelist.csv --nodes elliptic_nodes.csv --task node --label class"

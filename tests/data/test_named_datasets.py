@@ -5,12 +5,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from method_checks import REAL_DATA
 
 from dyood.data import Dataset, DynamicGraph, States
 from dyood.data.datasets import DATASET_NAMES, catalog, collab, load_dataset
 from dyood.errors import InputError
 
-SHARED = Path(__file__).parents[3] / "shared/data"
+pytestmark = pytest.mark.usefixtures("command_line_wording")
 
 
 @pytest.fixture(autouse=True)
@@ -125,12 +126,12 @@ def test_an_unwritable_cache_only_warns(tmp_path, cache):
         assert load_dataset("collab-all-years", write_collab(tmp_path / "raw")).graph.num_links == 64
 
 
-@pytest.mark.skipif(not (SHARED / "collab-raw").is_dir(), reason="needs the published COLLAB files")
+@pytest.mark.skipif(not (REAL_DATA / "collab-raw").is_dir(), reason="needs the published COLLAB files")
 def test_the_published_collab_has_the_links_of_its_table(monkeypatch):
     monkeypatch.setattr(collab, "_paper_vectors", lambda abstracts, _: torch.zeros(len(abstracts), 32))
-    graph = load_dataset("collab-all-years", SHARED / "collab-raw").whole_graph()
+    graph = load_dataset("collab-all-years", REAL_DATA / "collab-raw").whole_graph()
     ids, links = graph.node_ids, zip(*graph.edge_index.tolist(), graph.edge_time.tolist(), strict=True)
-    with (SHARED / "collab/edges.csv").open(encoding="utf-8") as file:
+    with (REAL_DATA / "collab/edges.csv").open(encoding="utf-8") as file:
         expected = {(*sorted((row["source"], row["target"])), int(row["year"])) for row in csv.DictReader(file)}
     assert {(ids[u], ids[v], 1990 + time) for u, v, time in links} == expected
 

@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 from dyood.data import Dataset, DynamicGraph, Schema, Split, load_tables
 from dyood.errors import InputError
 
+pytestmark = pytest.mark.usefixtures("command_line_wording")
+
 ROWS = [("007", "7", 2019), ("NA", "#é", 2020), ("7", str(2**63 + 1), 2022), ("007", "NA", 2022)]
 BODY = "".join(f"{a},{b},{t}\n" for a, b, t in ROWS)
 CSV = "source,target,year\n" + BODY

@@ -1,7 +1,7 @@
 import pytest
 import torch
 from method_checks import small_dataset
-from objective_checks import assert_same_loss, first_step, link_set
+from objective_checks import assert_same_loss, first_step, link_set, total
 
 from dyood.data import Dataset
 from dyood.errors import InputError
@@ -18,22 +18,21 @@ def test_the_loss_is_task_plus_variance_plus_contrast(task, encoder):
     dataset = Dataset.from_graph(graph, split=(3, 1, 1), task=task)
     model, objective, batch = first_step("dspa", dataset, encoder=encoder, alpha=0.7, variance_weight=500, anchors=9000)
     views = objective.views(model, batch)
-    objective.views.served.zero_()
     original, shifted = model(batch), [model(view) for view in views]
     contrast = ContrastiveLoss()(original.encoding.z, torch.stack([each.encoding.z for each in shifted]))
     spread = torch.stack([each.risk for each in shifted]).var()
     assert spread > 1e-7
-    assert_same_loss(model, objective(model, batch), original.risk + 500 * spread + 0.7 * contrast)
+    assert_same_loss(model, total(objective(model, batch)), original.risk + 500 * spread + 0.7 * contrast)
 
 
 def test_without_augmentation_only_the_task_loss_is_left():
     model, objective, batch = first_step("dspa", views=0)
-    assert objective(model, batch) == model(batch).risk
+    assert total(objective(model, batch)) == model(batch).risk
 
 
 def test_without_the_contrastive_loss_the_variance_is_left():
     model, objective, batch = first_step("dspa", alpha=0)
-    assert 0 < objective(model, batch) - model(batch).risk < 0.05
+    assert 0 < total(objective(model, batch)) - model(batch).risk < 0.05
 
 
 def test_flips_are_learned_unless_they_are_uniform():

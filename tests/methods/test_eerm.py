@@ -1,7 +1,7 @@
 import pytest
 import torch
 from method_checks import small_dataset
-from objective_checks import assert_same_loss, first_step, link_set
+from objective_checks import assert_same_loss, first_step, link_set, total
 
 from dyood.training.trainer import Trainer
 
@@ -10,26 +10,27 @@ from dyood.training.trainer import Trainer
 def test_the_loss_is_the_variance_and_mean_over_views_alone(source):
     model, objective, batch = first_step("eerm", environment_from=source, beta=0.01)
     risks = torch.stack([model(view).risk for view in objective.views(model, batch)])
-    objective.views.served.zero_()
-    assert_same_loss(model, objective(model, batch), risks.var() + 0.01 * risks.mean())
+    assert_same_loss(model, total(objective(model, batch)), risks.var() + 0.01 * risks.mean())
 
 
 def test_editors_add_and_remove_within_their_number_of_edits():
-    _, objective, batch = first_step("eerm", edits=2)
+    _, objective, _ = first_step("eerm", edits=2)
     before = link_set(objective.views.graph)
     states = {(node, time) for *ends, time in before for node in ends}
-    for after in map(link_set, objective.views.graphs_for(batch)):
+    for after in map(link_set, objective.views.graphs):
         assert before - after
         assert len(states) < len(after ^ before) <= 2 * len(states)
         assert all({(u, time), (v, time)} <= states for u, v, time in after)
 
 
 def test_editors_learn_the_edits_that_are_rewarded():
-    _, objective, batch = first_step("eerm", editor_lr=2.0)
+    _, objective, _ = first_step("eerm", editor_lr=2.0)
     editors, removed = objective.views, []
-    for _ in range(200):
-        removed.append(len(link_set(editors.graph) - link_set(editors.graphs_for(batch)[0])))
-        editors.learn(torch.tensor(float(removed[-1])))
+    for epoch in range(200):
+        objective.start_epoch(epoch + 1)
+        removed.append(len(link_set(editors.graph) - link_set(editors.graphs[0])))
+        editors.reward += removed[-1]
+        objective.end_epoch()
     assert sum(removed[-20:]) > 1.5 * sum(removed[:20])
 
 

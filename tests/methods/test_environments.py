@@ -6,6 +6,8 @@ from objective_checks import first_step, with_environments
 from dyood.data import Dataset
 from dyood.errors import InputError
 
+pytestmark = pytest.mark.usefixtures("command_line_wording")
+
 
 @pytest.mark.parametrize("task", ["link", "node"])
 def test_the_default_is_the_column_if_there_is_one(task):

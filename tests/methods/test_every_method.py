@@ -10,8 +10,8 @@ from method_checks import community_graph, small_dataset
 
 from dyood.data import Dataset, DynamicGraph
 from dyood.methods import get_method
-from dyood.methods.method import declared_settings
 from dyood.methods.registry import TRAINED
+from dyood.methods.settings import declared
 from dyood.ops.states import States
 from dyood.training.trainer import Trainer
 
@@ -64,14 +64,14 @@ def test_trains_and_is_scored(name, task):
     assert len(trainer.log) == 3
     assert len({epoch.loss for epoch in trainer.log}) == 3
     metrics = trainer.task.evaluate(trainer.model)
-    assert all(0 <= metrics[part][trainer.task.main_metric] <= 1 for part in ("test", "shifted"))
+    assert all(0 <= metrics[part][trainer.task.main_metric()] <= 1 for part in ("test", "shifted"))
 
 
 @both_tasks
 def test_mini_batches_train_and_score_as_the_whole(name, task, device):
     trainer = train(name, small_dataset(task), device=device, epochs=1, batch_size=200 if task == "link" else 16)
     whole, batched = (trainer.task.evaluate(trainer.model, size)["test"] for size in (0, 40))
-    assert batched[trainer.task.main_metric] == pytest.approx(whole[trainer.task.main_metric], abs=1e-3)
+    assert batched[trainer.task.main_metric()] == pytest.approx(whole[trainer.task.main_metric()], abs=1e-3)
 
 
 def test_the_seed_fixes_the_weights(name):
@@ -146,5 +146,6 @@ def test_the_encoder_goes_with_a_plain_objective(name):
 
 
 def test_no_objective_shares_a_setting_with_the_encoder(name):
-    objectives = declared_settings(*(get_method(other).objective for other in TRAINED))
-    assert not objectives.keys() & declared_settings(get_method(name).encoder).keys()
+    for other in TRAINED:
+        parts = {"encoder": get_method(name).encoder, "objective": get_method(other).objective}
+        assert not any("." in key for key in declared(parts))

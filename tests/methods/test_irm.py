@@ -1,6 +1,6 @@
 import pytest
 import torch
-from objective_checks import assert_same_loss, first_step, with_environments
+from objective_checks import assert_same_loss, first_step, total, with_environments
 
 from dyood.nn.intervention import sample_losses
 
@@ -28,7 +28,6 @@ def test_the_closed_form_is_the_dummy_scale_penalty(task, source):
     else:
         everything = torch.ones(len(batch.samples), dtype=torch.bool)
         environments = [(model(view).logits, batch.target, everything) for view in objective.views(model, batch)]
-        objective.views.served.zero_()
     with torch.random.fork_rng():
         half = torch.randint(2, (len(batch.samples),))
-    assert_same_loss(model, objective(model, batch), irm_by_autograd(environments, half, 3))
+    assert_same_loss(model, total(objective(model, batch)), irm_by_autograd(environments, half, 3))

@@ -16,7 +16,7 @@ def test_a_resumed_run_goes_on_exactly(name, settings):
     resumed.load_state({key: value.clone() for key, value in unbroken.state().items()})
     for _ in range(2):
         assert resumed.run_epoch().loss == unbroken.run_epoch().loss
-    assert torch.equal(resumed.optimiser.values, unbroken.optimiser.values)
+    assert all(map(torch.equal, resumed.trained, unbroken.trained))
 
 
 def test_two_ranks_get_the_gradient_of_one_process(tmp_path):

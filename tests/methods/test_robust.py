@@ -9,8 +9,8 @@ from dyood.data import Dataset, DynamicGraph
 from dyood.data.features import NodeFeatures
 from dyood.errors import InputError
 from dyood.methods import Samples
-from dyood.methods.robust.method import FeatureSwap
 from dyood.model.scorer import score
+from dyood.model.swap import FeatureSwap
 from dyood.ops.states import States
 from dyood.training.trainer import Trainer
 
@@ -108,11 +108,9 @@ def test_the_swap_draws_every_other_snapshot_in_which_a_node_has_features():
 
 def test_training_with_the_swap_reads_other_snapshots():
     trainer = Trainer(Dataset.from_graph(fleeting_hint(), split=SPLIT), "robust", {"swap_features": True}, device="cpu")
-    trainer.model.scaler.scale.fill_(1)
-    batch, read = next(trainer.batches(np.random.default_rng(0))), []
-    trainer.model.encoder.register_forward_pre_hook(lambda _, arguments: read.append(arguments[0]))
-    trainer.objective(trainer.model, batch)
-    assert (read[0] != batch.x).any(1).all()
+    trainer.model.train().scaler.scale.fill_(1)
+    batch = next(trainer.batches(np.random.default_rng(0)))
+    assert (batch.x != trainer.model.eval().inputs(trainer.task.graph, batch.plan.inputs)).any(1).all()
 
 
 @pytest.mark.parametrize("features", [True, False])

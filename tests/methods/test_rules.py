@@ -9,12 +9,12 @@ from dyood import load_run, train
 from dyood.data import Dataset
 from dyood.errors import InputError
 from dyood.methods import Problem, Samples
-from dyood.methods.registry import RULES
+from dyood.methods.registry import rules_for
 from dyood.model.scorer import score
 from dyood.ops.states import States
 from dyood.training.trainer import Trainer, resolve
 
-EVERY_RULE = [(name, task) for task in RULES for name in RULES[task]]
+EVERY_RULE = [(name, task) for task in ("link", "node") for name in rules_for(task)]
 
 
 def link_scores(name, graph, pairs, time):
@@ -35,7 +35,7 @@ def fitted(name, dataset):
 
 @pytest.mark.parametrize(("name", "task"), EVERY_RULE)
 def test_a_rule_takes_no_step_and_predicts_after_loading(name, task, tmp_path):
-    assert not fitted(name, small_dataset(task)).optimiser.trained
+    assert not fitted(name, small_dataset(task)).trained
     run = train(small_dataset(task), name, out=tmp_path / "run", device="cpu", progress=False)
     schema = small_dataset(task).schema
     queries = {schema.source: ["0", "1"], schema.target: ["3", "2"]} if task == "link" else {schema.node_id: ["0", "1"]}

@@ -34,7 +34,7 @@ def test_a_node_is_contrasted_with_the_other_views_summary_of_its_snapshot():
     model, objective, batch = first_step("span", feature_drop=0, alpha=0.5)
     calls = []
     model.encoder.register_forward_hook(lambda _, inputs, output: calls.append((*inputs, output.z)))
-    loss = objective(model, batch)
+    loss = sum(objective(model, batch).values())
     ends, total = batch.rows.flatten(), 0
     time = batch.samples.states.time[ends]
     for (x, plan, real), (shuffled, _, corrupted), other in ((*calls[1:3], calls[3][2]), (*calls[3:5], calls[1][2])):

@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -28,18 +27,18 @@ def test_flips_toggle_pairs_and_keep_the_other_links(links, flips, directed):
 @with_views
 def test_views_change_each_epoch_and_not_within_one(name):
     trainer = Trainer(small_dataset(), name, {"batch_size": 200}, device="cpu")
-    first, second = (
-        [link_set(trainer.objective.views.graphs_for(batch)[0]) for batch in trainer.batches(np.random.default_rng(0))]
-        for _ in range(2)
-    )
-    assert len(first) == 3
-    assert first[0] == first[1] == first[2] != second[0] == second[2]
+    seen = []
+    trainer.objective.register_forward_hook(lambda objective, *_: seen.append(link_set(objective.views.graphs[0])))
+    trainer.run_epoch()
+    trainer.run_epoch()
+    assert len(seen) == 6
+    assert seen[0] == seen[1] == seen[2] != seen[3] == seen[5]
 
 
 @with_views
 def test_views_hold_only_what_training_reads_and_differ(name):
-    _, objective, batch = first_step(name)
-    views = objective.views.graphs_for(batch)
+    _, objective, _ = first_step(name)
+    views = objective.views.graphs
     assert all(view.edge_time.unique().tolist() == [0, 1, 2] for view in views)
     assert len({frozenset(link_set(graph)) for graph in (objective.views.graph, *views)}) == len(views) + 1
 
@@ -49,7 +48,7 @@ def test_a_bipartite_graph_gains_links_only_across_its_sides(name):
     graph = small_dataset().graph
     source, target = graph.edge_index
     graph = graph.replace(edge_index=torch.stack([source % 20, 20 + target % 40]), num_sources=20)
-    _, objective, batch = first_step(name, Dataset.from_graph(graph, split=(4, 1, 1)))
-    added = set().union(*map(link_set, objective.views.graphs_for(batch))) - link_set(graph)
+    _, objective, _ = first_step(name, Dataset.from_graph(graph, split=(4, 1, 1)))
+    added = set().union(*map(link_set, objective.views.graphs)) - link_set(graph)
     assert added
     assert all(u < 20 <= v for u, v, _ in added)

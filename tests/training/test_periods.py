@@ -11,6 +11,8 @@ from dyood.data import Schema
 from dyood.data.periods import whole_snapshots
 from dyood.data.timeline import Timeline
 
+pytestmark = pytest.mark.usefixtures("command_line_wording")
+
 PAIRS = [("1", "2"), ("3", "9"), ("4", "20")]
 ONE_ROW = [("1", "77", "2024-09-02")]
 

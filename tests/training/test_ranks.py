@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 from method_checks import small_dataset
+from objective_checks import flat_gradient
 from safetensors.torch import load_file, save_file
 
 import dyood
@@ -37,7 +38,7 @@ CASES = {
 def first_gradient(method, task, settings):
     trainer = Trainer(small_dataset(task), method, settings, device="cpu")
     with ranks.shared_batch(trainer.world_size > 1), seeded(trainer.device, 0) as rng:
-        return trainer.optimiser.gradient(trainer.objective(trainer.model, next(trainer.batches(rng))))
+        return flat_gradient(trainer, trainer.objective(trainer.model, next(trainer.batches(rng))))
 
 
 def short_run(out, **options):

@@ -17,6 +17,8 @@ from dyood.data import Dataset
 from dyood.data.timeline import Timeline
 from dyood.report.shift import shift_report
 
+pytestmark = pytest.mark.usefixtures("command_line_wording")
+
 RELEASED = Path(__file__).parent / "released"
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
 SETTINGS = {"epochs": 6, "width": 4, "layers": 1, "evolution": "H"}

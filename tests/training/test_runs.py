@@ -9,6 +9,8 @@ from method_checks import small_dataset
 from dyood import InputError, Trainer, load_run, train
 from dyood.training import pipeline
 
+pytestmark = pytest.mark.usefixtures("command_line_wording")
+
 FORMAT_1 = Path(__file__).parent / "format_1"
 PAIRS = [("1", "4"), ("2", "9"), ("0", "stranger")]
 

@@ -1,16 +1,21 @@
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from dyood.training.adam import FlatAdam
 from method_checks import community_graph, small_dataset
+from objective_checks import flat_gradient
+from torch.nn.utils import clip_grad_norm_, parameters_to_vector
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from dyood import Dataset, DynamicGraph, InputError, Trainer, load_tables, train
+from dyood import Dataset, DynamicGraph, InputError, Trainer, load_run, load_tables, train
 from dyood.data import NodeLabels
 from dyood.ops import native
 from dyood.training.devices import choose_device, explained_memory_errors, seeded
+
+pytestmark = pytest.mark.usefixtures("command_line_wording")
 
 
 def weights(data, method="idida", seed=0, device="cpu", **settings):
@@ -52,7 +57,7 @@ def test_the_gpu_code_path_gives_the_cpus_gradient(task):
     def gradient():
         trainer = Trainer(small_dataset(task), "idida", device="cpu")
         with seeded(trainer.device, 0) as rng:
-            return trainer.optimiser.gradient(trainer.objective(trainer.model, next(trainer.batches(rng))))
+            return flat_gradient(trainer, trainer.objective(trainer.model, next(trainer.batches(rng))))
 
     expected = gradient()
     with native.cpu_backend(native.EMULATED_GPU):
@@ -95,7 +100,7 @@ def test_the_variant_classifier_learns_without_changing_the_encoder():
     def gradients(method, **settings):
         trainer = Trainer(small_dataset("node"), method, settings, device="cpu")
         batch = next(trainer.batches(np.random.default_rng(0)))
-        return trainer.optimiser.gradient(trainer.objective(trainer.model, batch))
+        return flat_gradient(trainer, trainer.objective(trainer.model, batch))
 
     plain, with_head = gradients("erm"), gradients("dida", intervention_weight=1e-12)
     torch.testing.assert_close(with_head[: len(plain)], plain)
@@ -106,7 +111,7 @@ def test_mini_batches_add_up_to_the_full_gradient():
     def mean_gradient(size):
         trainer = Trainer(small_dataset(), "erm", {"batch_size": size})
         parts = [
-            (len(batch.target), trainer.optimiser.gradient(trainer.model(batch).risk))
+            (len(batch.target), flat_gradient(trainer, trainer.model(batch).risk))
             for batch in trainer.batches(np.random.default_rng(0))
         ]
         assert all(count <= (size or count) for count, _ in parts)
@@ -118,9 +123,10 @@ def test_mini_batches_add_up_to_the_full_gradient():
 def test_mini_batch_training_keeps_the_averaged_weights():
     trainer = Trainer(small_dataset(), "erm", {"batch_size": 100, "epochs": 1})
     trainer.run_epoch()
-    assert not torch.equal(trainer.optimiser.values, trainer.optimiser.average)
+    last = [weight.clone() for weight in trainer.trained]
     trainer.fit()
-    assert torch.equal(trainer.optimiser.values, trainer.optimiser.average)
+    assert not all(map(torch.equal, trainer.trained, last))
+    assert all(map(torch.equal, trainer.trained, trainer._average.parameters()))
 
 
 def test_metrics_do_not_depend_on_the_batch_size():
@@ -239,17 +245,31 @@ def test_cuda_means_the_current_device_or_the_local_ranks(monkeypatch, name, cur
     assert choose_device(name) == torch.device("cuda", index)
 
 
-def test_flat_adam_matches_torch():
-    ours, theirs = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
-    theirs.load_state_dict(ours.state_dict())
-    flat = FlatAdam(ours.parameters(), 0.05, 0.1, torch.device("cpu"))
-    adam = torch.optim.Adam(theirs.parameters(), 0.05, weight_decay=0.1)
-    for x in torch.randn(20, 4, 3):
-        flat.step(flat.gradient(ours(x).square().sum()))
-        adam.zero_grad()
-        theirs(x).square().sum().backward()
-        adam.step()
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+@pytest.mark.parametrize("settings", [{}, {"batch_size": 200}])
+def test_schedulers_and_clipping_work(settings):
+    trainer, norms = Trainer(small_dataset(), "idida", settings | {"epochs": 3}, device="cpu"), []
+    trainer.optimiser.register_step_pre_hook(lambda *_: norms.append(clip_grad_norm_(trainer.trained, 1e-3)))
+    scheduler = torch.optim.lr_scheduler.LambdaLR(trainer.optimiser, lambda epoch: float(epoch < 1))
+    weights = []
+    trainer.fit(lambda _: (scheduler.step(), weights.append(parameters_to_vector(trainer.trained).detach())))
+    assert (
+        min(norms)
+        > 1e-3
+        == pytest.approx(float(parameters_to_vector(each.grad for each in trainer.trained).norm()), 1e-3)
+    )
+    assert torch.equal(weights[0], weights[2])
+
+
+def test_training_does_not_import_the_compiler():
+    code = "import dyood, sys; dyood.train(dyood.load_dataset('demo'), settings={'epochs': 2, 'batch_size': 999})"
+    subprocess.run([sys.executable, "-c", f"{code}; assert 'torch._dynamo' not in sys.modules"], check=True)
+
+
+def test_each_loss_term_is_logged(tmp_path):
+    log = train(small_dataset(), "idida", settings={"epochs": 2}, out=tmp_path, progress=False).log
+    assert list(log[1].terms) == ["task", "intervention", "environment"]
+    assert log[1].loss == pytest.approx(sum(log[1].terms.values()))
+    assert load_run(tmp_path).log == log
 
 
 class ForbidHostReads(TorchDispatchMode):

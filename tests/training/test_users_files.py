@@ -158,6 +158,8 @@ import plugin_helper
 from dyood import register_method
 from dyood.methods import AttentionEncoder, Method, Objective
 
+pytestmark = pytest.mark.usefixtures("command_line_wording")
+
 WEIGHTS = {"risk": torch.tensor(2.0)}
 CALLS = []
 
@@ -184,7 +186,7 @@ HELPER = "def offset():\n    return 0.5\n"
 @pytest.fixture
 def load_plugin(tmp_path, monkeypatch):
     """Runs the plugin as a new process would, after an edit."""
-    monkeypatch.setattr(registry, "_registered", {})
+    monkeypatch.setattr(registry.METHODS, "added", {})
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     write(tmp_path, {"plugin_helper.py": b""})
     monkeypatch.syspath_prepend(tmp_path)

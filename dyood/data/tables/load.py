@@ -267,7 +267,7 @@ def _link(
             codes, order = training_first(links.environment.codes[0][rows], snapshots, split)
             groups, group_names = torch.from_numpy(codes), tuple(links.environment.texts[code] for code in order)
         columns = map(torch.from_numpy, (ends, snapshots.clip(min=0, out=snapshots), times))
-        graphs.append(empty.with_events(Events(*columns, environment=groups)))
+        graphs.append(empty.with_events(Events(*columns)._replace(environment=groups)))
     total, proper = len(links.proper), int(links.proper.sum())
     repeats = proper - sum(graph.num_links for graph in graphs)
     blank = np.count_nonzero((links.ends[0].codes < 0) | (links.ends[1].codes < 0))

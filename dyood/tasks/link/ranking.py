@@ -82,7 +82,7 @@ class Ranker:
             count = last[chunk.numpy()] - start
             repeat[
                 np.repeat(np.arange(len(chunk)), count),
-                column[concatenated_ranges(*map(torch.from_numpy, (start, count))).numpy()],
+                column[concatenated_ranges(torch.from_numpy(start), torch.from_numpy(count)).numpy()],
             ] = True
             ends = log_active[node_rows[chunk], None] + log_active[candidate_rows]
             log_chance = calibration.log_chance(logits, torch.from_numpy(repeat), ends)

@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -62,9 +64,18 @@ def test_limited_walks_ignore_the_future_and_the_other_pairs(rows, now):
     assert torch.equal(together, torch.cat([past.walks(one[:2], one[2], 2, 4) for one in queries.split(1, dim=1)]))
 
 
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(links, st.integers(1, 9), st.integers(1, 20))
+def test_the_walk_kernel_matches_its_reference(rows, most_links, most_steps):
+    arguments = QUERIES[:2], QUERIES[2], most_links, most_steps
+    expected = graph_of(rows).pairs.walks(*arguments)
+    with patch.object(native, "has_kernels", lambda tensor: False):
+        torch.testing.assert_close(graph_of(rows).pairs.walks(*arguments), expected)
+
+
 def test_a_hub_follows_only_its_latest_links():
     rows = [(end, partner, partner - 2) for end in (0, 1) for partner in range(2, 7)]
-    history, pair, time = graph_of(rows)), torch.tensor([[0], [1]]), torch.tensor([4].pairs
+    history, pair, time = graph_of(rows).pairs, torch.tensor([[0], [1]]), torch.tensor([4])
     assert history.walks(pair, time)[0, 0, 0] == 5
     assert history.walks(pair, time, most_links=2)[0, 0].tolist() == pytest.approx([2, 1, (1 + 0.5) / 2])
 
@@ -72,18 +83,18 @@ def test_a_hub_follows_only_its_latest_links():
 def test_walks_do_not_depend_on_threads_or_backend():
     generator = torch.Generator().manual_seed(0)
     ends, time = torch.randint(300, (2, 20_000), generator=generator), torch.randint(5, (20_000,), generator=generator)
-    history, threads = DynamicGraph(ends[:, :3000], time[:3000], num_nodes=300)), torch.get_num_threads(.pairs
+    history, threads = DynamicGraph(ends[:, :3000], time[:3000], num_nodes=300).pairs, torch.get_num_threads()
     expected = history.walks(ends, time)
     try:
         torch.set_num_threads(3)
-        with native.cpu_backend(native.EMULATED_GPU):
+        with native.cpu_backend("baseline"):
             assert torch.equal(history.walks(ends, time), expected)
     finally:
         torch.set_num_threads(threads)
 
 
 def test_no_pairs():
-    history, none = graph_of([(0, 1, 0)])), torch.empty(2, 0, dtype=torch.int64.pairs
+    history, none = graph_of([(0, 1, 0)]).pairs, torch.empty(2, 0, dtype=torch.int64)
     assert history.walks(none, none[0]).shape == (0, 2, 3)
     assert history.earlier_links(none, none[0]).times.shape == (0,)
 

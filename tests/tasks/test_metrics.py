@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dyood.training import metrics
+from dyood.tasks import metrics
 
 sklearn = pytest.importorskip("sklearn.metrics")
 tied_scores = st.lists(st.integers(-4, 4), min_size=1, max_size=30).map(lambda values: np.array(values, float))

@@ -9,7 +9,9 @@ import pytest
 import torch
 
 from dyood import Dataset, DynamicGraph, InputError, load_run, train
-from dyood.training import ranking
+from dyood.tasks.link import ranking
+
+pytestmark = pytest.mark.usefixtures("command_line_wording")
 
 SNAPSHOTS, STAY, ARRIVALS = 14, 4, 12
 NODES = ARRIVALS * (SNAPSHOTS + STAY)
