@@ -1,4 +1,7 @@
-"""Methods, each an encoder, a head and an objective, and the protocols for writing your own."""
+"""Methods, each an encoder, a head and an objective, and the protocols for writing your own.
+
+docs/idida.md, docs/objectives.md and docs/encoders.md say where each method departs from its paper.
+"""
 
 from dyood.methods.method import Method
 from dyood.methods.registry import get_method, method_names, register_method

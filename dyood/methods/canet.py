@@ -35,9 +35,6 @@ class EnvironmentMixture(Encoder):
     """Each layer infers a node's environment and mixes ``experts`` convolutions by it (Wu et al., 2024).
 
     Training draws the environment by Gumbel-softmax, and ``prior_weight`` pulls the estimator towards a uniform prior.
-
-    Departures: the paper classifies the nodes of a static graph. Here it runs on each snapshot, its output layer gives
-    an embedding for the task's head, and the prior's term is averaged over the states that the samples read.
     """
 
     def __init__(

@@ -24,9 +24,6 @@ class Intervention(Objective):
     """Task loss + ``intervention_weight`` * the variance of the loss under replaced variant patterns (Eq. 12-14).
 
     In the node task a second classifier learns the variant patterns' logits, without changing the encoder (Eq. 25).
-
-    Departures from the paper: gates are detached, and a ReLU separates the layers, as in the authors' code. That code
-    also scales the variance by S^2, which dyood does not, so its weights do not carry over.
     """
 
     def __init__(

@@ -52,11 +52,6 @@ class SpectralInvariance(ViewObjective):
 
     The ablations are ``alpha=0`` (no contrastive loss), ``views=0`` (no augmentation), ``flips=uniform`` and
     ``flips=exact`` (exact eigenvalues).
-
-    Departures from the paper: flips are learned on candidate pairs with a part of the spectrum (see
-    :class:`~dyood.nn.SpectralAugmentation`). A step takes its samples from all training snapshots at once. InfoNCE
-    compares the states of ``anchors`` ends drawn from those samples, not all nodes of one snapshot. Unlike the authors'
-    code, training never reads a validation or test snapshot, and the views are Bernoulli draws, as the paper states.
     """
 
     def __init__(

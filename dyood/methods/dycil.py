@@ -108,10 +108,6 @@ class CausalSubgraphEncoder(Encoder):
     The best-scored ``causal_share`` of a snapshot's directed edges feed spatial and then temporal attention. The others
     feed a variational model, whose draws are the variant patterns and whose divergence has the weight ``kl_weight``.
     Every snapshot that a history touches is computed whole.
-
-    Departures from the authors' code: the penalty is that of dyood's DIDA, so gates come from the environments' inner
-    products (for nodes, a linear head). Time codes are fixed sinusoids, the feed-forward layer is DIDA's, and the
-    temporal layer is that of dyood's DySAT. Edges that tie at the cut are all causal, and degrees over 99 count as 99.
     """
 
     has_variant = True

@@ -18,10 +18,6 @@ class SelfAttentionNetwork(Encoder):
     """Graph attention within each snapshot, then self-attention over each node's history (Sankar et al., 2020).
 
     A structural layer is ``ELU(GAT(h)) + linear(h)``, with its heads side by side.
-
-    Departures: positions are fixed sinusoids, since a learned vector of a later snapshot would be untrained. Temporal
-    scores are scaled by the head's size, not the number of snapshots, and have no dropout. A history starts at the
-    node's first link. It learns from the task's loss, not from random walks, at the size used in the I-DIDA paper.
     """
 
     def __init__(self, in_size: int, *, width: int = 16, heads: int = 4, layers: int = 2, dropout: float = 0.1) -> None:

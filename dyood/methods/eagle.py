@@ -86,10 +86,6 @@ class ChannelEncoder(Encoder):
 
     Each layer routes, then mixes in the node's past. The only weights are one affine map of the features. The variant
     pattern is the embedding with zeros in its invariant channels.
-
-    Departures: as in the authors' code, the task reads all channels, and a greedy cut splits them. A state with more
-    than ``neighbor_cap`` neighbours scales them down to that total, which is the mean of the code's random sample.
-    Histories start at the node's first link, and channel variances use only the past.
     """
 
     has_variant = True
@@ -168,9 +164,6 @@ class ChannelIntervention(Objective):
 
     Each of ``interventions`` rounds gives the nodes of ``intervened_samples`` samples new variant channels: those of
     other states, or for a ``generated_share`` of them, draws from a generator.
-
-    Departures: all rounds of a step use the same samples, so the variance is that of the interventions alone. The
-    generator has no ReLU on its inputs, and learns at every step from training states, without changing the encoder.
     """
 
     def __init__(

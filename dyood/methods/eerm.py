@@ -73,10 +73,6 @@ class ExploredRisk(ViewObjective):
     """The variance of the task loss over edited graphs + ``beta`` * its mean, while the editors raise that variance.
 
     With ``environment_from=spectral``, DSPA's views, which flip a share ``ratio`` of the links, replace the editors.
-
-    Departures from the paper: the backbone is DSPA's GCN, per snapshot. An editor has logits for a few partners of each
-    node instead of an N x N matrix, draws with replacement, and flips both directions. It takes one step an epoch,
-    against a running baseline, and keeps what it has learnt, where the authors' code resets it every epoch.
     """
 
     views: Views

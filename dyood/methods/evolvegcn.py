@@ -70,10 +70,6 @@ class EvolvingGCN(Encoder):
 
     With ``evolution="O"`` the GRU reads only the previous weights. With ``"H"`` it reads a top-k summary of the layer's
     input, so every earlier snapshot is computed whole.
-
-    Departures: both forms use the matrix GRU of the authors' code. The summary is over the snapshot's nodes that have a
-    link, and is padded with zeros. With ``unit_summaries`` it is scaled to norm 1, since it would otherwise saturate
-    the GRU. No activation follows the last layer, since inner products need both signs.
     """
 
     def __init__(

@@ -13,11 +13,7 @@ from dyood.ops.states import States
 
 
 class GraphAutoEncoder(Encoder):
-    """``z = GCN(relu(GCN(x)))``, with hidden layers of twice the width (Kipf and Welling, 2016).
-
-    Departures: the paper's graph is static, so state t reads the union of the snapshots up to t. It learns from the
-    task's loss, on the next snapshot's links or on labels, and not by reconstructing its input.
-    """
+    """``z = GCN(relu(GCN(x)))``, with hidden layers of twice the width (Kipf and Welling, 2016)."""
 
     outputs = 1  # vectors of ``width`` values that the last layer gives
 

@@ -15,11 +15,7 @@ from dyood.ops.states import States
 
 
 class RecurrentGCN(Encoder):
-    """``z_t = GRU(GCN(x_t), z_{t-1})``, with the GCN on snapshot t alone (Seo et al., 2016).
-
-    Departures: this is the form that the I-DIDA paper compares with, a GCN followed by a GRU, without Chebyshev filters
-    or convolutions inside the gates. A node's memory starts from zero at its first link.
-    """
+    """``z_t = GRU(GCN(x_t), z_{t-1})``, with the GCN on snapshot t alone (Seo et al., 2016)."""
 
     def __init__(self, in_size: int, *, width: int = 16, layers: int = 2) -> None:
         super().__init__()

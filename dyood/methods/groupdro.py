@@ -17,9 +17,6 @@ class WorstGroupRisk(EnvironmentObjective):
     """Minimises ``sum_e q_e R_e``, after multiplying each weight ``q_e`` by ``exp(group_lr * R_e)`` and normalising.
 
     The backbone is DySAT, as in the I-DIDA paper.
-
-    Departures from the paper: there is no adjustment for group size. An environment that a mini-batch lacks counts as
-    having the mean risk of the others, so that a rare one does not lose its weight by being absent.
     """
 
     log_weights: Tensor

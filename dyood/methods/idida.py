@@ -15,7 +15,7 @@ class InvariancePromotion(dida.Intervention):
     """DIDA's loss + ``environment_weight`` * the variance of the loss among inferred environments (Eq. 11, 15-17).
 
     The paper leaves open how a link gets an environment: here it takes its source's. The states of the training
-    samples are clustered, each counted once per sample. DIDA's departures apply too.
+    samples are clustered, each counted once per sample.
     """
 
     def __init__(

@@ -20,9 +20,6 @@ class InvariantRisk(PenalisedRisk):
 
     The square is the product of the slopes on two random halves of the environment, which has no bias in a mini-batch.
     The backbone is DySAT, as in the I-DIDA paper.
-
-    Departures from DomainBed's recipe: the weight rises from 0 to 10 instead of jumping from 1 to 100, and Adam is not
-    reset.
     """
 
     def prepare(self, model: Model, task: Task) -> None:

@@ -50,10 +50,6 @@ class SpectralEncoder(Encoder):
     With P the Fourier transform of a node's trajectory and ``m = MLP(P)``, the invariant spectrum is
     ``sigmoid(m / mask_temperature) P`` and the variant one is the rest. ``readout="inverse"`` transforms each back and
     takes the current step; ``"spectrum"``, the default for nodes, maps each by one MLP.
-
-    Departures: the transform covers the latest ``trajectory`` snapshots, with zeros before the node's first link, and
-    not the data's whole length. The norm between layers is a layer norm, since a batch norm would see which states are
-    asked for. The node task's GAT reads one snapshot at a time too. The penalty and the heads are dyood's DIDA's.
     """
 
     has_variant = True

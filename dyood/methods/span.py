@@ -58,10 +58,6 @@ class SpectralContrast(ViewObjective):
     Each view flips up to a share ``ratio`` of the links and zeroes each feature with probability ``feature_drop``.
     Negatives are the same nodes, embedded with the features shuffled within the snapshot. Ranks shuffle only the states
     that they read, so they get other negatives than one process does.
-
-    Departures from the paper, which is self-supervised and static: the contrast is added to the task loss, per
-    snapshot, on the nodes of the training samples. Both views share one encoder, DSPA's GCN. Flips are learned on the
-    edges and sampled non-edges, with normalised gradients.
     """
 
     views: FittedViews

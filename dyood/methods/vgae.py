@@ -15,9 +15,6 @@ class VariationalGraphAutoEncoder(GraphAutoEncoder):
 
     Training draws ``z`` from that Gaussian and adds ``kl_weight`` * its divergence from N(0, I). Prediction uses the
     mean.
-
-    Departures: those of GAE, and the divergence has a fixed weight. The authors' 1 / N would let nodes that appear
-    later change the training.
     """
 
     outputs = 2

@@ -11,8 +11,6 @@ from dyood.nn import ranks
 
 class RiskExtrapolation(PenalisedRisk):
     """Penalises the population variance of the environments' risks. The backbone is DySAT, as in the I-DIDA paper.
-
-    Departure from DomainBed's recipe: the weight rises from 0 instead of jumping from 1, and Adam is not reset.
     """
 
     def penalty(self, grouped: Grouped, risks: Tensor, sizes: Tensor) -> Tensor:

@@ -18,8 +18,8 @@ EVERY_RULE = [(name, task) for task in ("link", "node") for name in rules_for(ta
 
 
 def link_scores(name, graph, pairs, time):
-    method, settings = resolve(name, "link", None)
-    model = method.build_model(Problem("link", len(graph.activity.names)), settings)
+    recipe = resolve(name, "link", None)
+    model = recipe.build_model(Problem("link", len(graph.activity.names)))
     return score(model, Samples.at(graph, torch.tensor(pairs).T, torch.full((len(pairs),), time)))
 
 
@@ -113,8 +113,8 @@ def test_logistic_regression_reaches_its_optimum(name):
 
 
 def test_the_neighbour_mean_covers_links_so_far():
-    method, settings = resolve("logistic_neighbours", "node", None)
-    model = method.build_model(Problem("node", 1, ("a", "b")), settings)
+    recipe = resolve("logistic_neighbours", "node", None)
+    model = recipe.build_model(Problem("node", 1, ("a", "b")))
     graph = graph_of((0, 1, 0), (0, 2, 1), (0, 5, 2)).replace(features=torch.arange(6.0)[:, None])
     z = model.encoder(*model.plan(graph, States(torch.tensor([0, 4]), torch.tensor([1, 1])))).z
     torch.testing.assert_close(z, torch.tensor([[0, 1.5], [4, 0]]))

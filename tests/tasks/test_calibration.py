@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("command_line_wording")
 
 SNAPSHOTS, STAY, ARRIVALS = 14, 4, 12
 NODES = ARRIVALS * (SNAPSHOTS + STAY)
-FORMAT_1 = Path(__file__).parent / "format_1"
+FORMAT_1 = Path(__file__).parents[1] / "training/format_1"
 
 
 def turnover(**options):

@@ -293,7 +293,7 @@ def test_a_step_that_claims_to_be_capturable_reads_nothing_back(method, task):
         trainer.step(batch)
         with ForbidHostReads():
             loss = trainer.step(batch)
-    assert loss.isfinite()
+    assert loss.isfinite().all()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
