@@ -12,11 +12,11 @@ if TYPE_CHECKING:
     from dyood.data import Dataset, DynamicGraph, load_tables, write_table
     from dyood.data.datasets import load_dataset
     from dyood.methods import register_method
-    from dyood.report.comparison import compare
+    from dyood.report.compare import compare
     from dyood.report.shift import shift_report
     from dyood.training import Run, Trainer, load_run, train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Dataset",
     "DynamicGraph",
@@ -37,7 +37,7 @@ _HOMES = {
     "data": ("Dataset", "DynamicGraph", "load_tables", "write_table"),
     "data.datasets": ("load_dataset",),
     "methods": ("register_method",),
-    "report.comparison": ("compare",),
+    "report.compare": ("compare",),
     "report.shift": ("shift_report",),
     "training": ("Run", "Trainer", "load_run", "train"),
 }

@@ -31,7 +31,7 @@ def compare(
     }
 
     from dyood.methods.registry import TRAINED
-    from dyood.report import comparison
+    from dyood.report.compare import compare
     from dyood.training.devices import choose_device, torchrun_group, world
 
     options.run_plugins(plugins)
@@ -42,7 +42,7 @@ def compare(
         data, leads = load(), world()[0] == 0
         if leads:
             print(data.summary(), flush=True)
-        result = comparison.compare(
+        result = compare(
             data, names, out=out, seeds=range(seed, seed + seeds), settings=settings, grid=values, device=chosen
         )
     if leads:

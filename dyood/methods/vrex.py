@@ -10,8 +10,7 @@ from dyood.nn import ranks
 
 
 class RiskExtrapolation(PenalisedRisk):
-    """Penalises the population variance of the environments' risks. The backbone is DySAT, as in the I-DIDA paper.
-    """
+    """Penalises the population variance of the environments' risks. The backbone is DySAT, as in the I-DIDA paper."""
 
     def penalty(self, grouped: Grouped, risks: Tensor, sizes: Tensor) -> Tensor:
         return ranks.variance_among(risks, sizes, correction=0)

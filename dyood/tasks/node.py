@@ -35,6 +35,8 @@ class NodeTask(Task):
 
     reads_labels, head = True, LinearClassifier
     titles: ClassVar = {"accuracy": "accuracy", "macro_f1": "macro-F1", "auc": "AUC"}
+    titles_explained = "Macro-F1, which chooses among settings, and AUC show whether rare classes are found."
+    recorded, chooses_settings, in_percent = ("average_precision", "majority_accuracy"), "macro_f1", True
     needs = "a snapshot needs a labelled node"
 
     def __init__(self, dataset: Dataset, *, balance: bool = True) -> None:

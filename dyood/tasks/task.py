@@ -43,7 +43,11 @@ class Task:
     loss = staticmethod(sample_losses)  # each sample's, from the logits and the targets
     predictor = Predictor
     titles: ClassVar[dict[str, str]]  # the metrics that tables show, the main one first
-    lower_is_better = False  # of the main metric and of mean_score
+    titles_explained = ""
+    recorded: tuple[str, ...] = ()  # further metrics for results.csv
+    chooses_settings: str | None = None  # the metric that picks a grid's point, if not the main one
+    lower_is_better = False  # of those two and of mean_score
+    in_percent = False
     needs = "a snapshot needs a sample"  # to be scored
 
     problem: Problem

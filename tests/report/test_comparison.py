@@ -6,10 +6,10 @@ from method_checks import small_dataset
 
 from dyood import InputError, compare, load_run, register_method, write_table
 from dyood.methods import AttentionEncoder, Method, Objective
-from dyood.methods.registry import RULES
-from dyood.report.comparison import Comparison
-from dyood.report.standings import choose_standings, verdicts
-from dyood.report.trials import Outcome, Trial, plan_trials
+from dyood.methods.registry import rules_for
+from dyood.report.compare.results import Comparison
+from dyood.report.compare.standings import choose_standings, verdicts
+from dyood.report.compare.trials import Outcome, Trial, plan_trials
 
 
 class Broken(Objective):
@@ -31,7 +31,7 @@ def test_erm_and_the_rules_are_added_and_every_run_can_predict(tmp_path, task):
     quick(tmp_path, ["dida"], task)
     rows = list(csv.DictReader((tmp_path / "results.csv").read_text().splitlines()))
     assert sorted((row["method"], row["seed"]) for row in rows) == sorted(
-        (method, seed) for method in ("dida", "erm", *RULES[task]) for seed in "01"
+        (method, seed) for method in ("dida", "erm", *rules_for(task)) for seed in "01"
     )
     for row in rows[::2]:
         assert 0 <= float(row["test"]) <= 1
@@ -107,6 +107,16 @@ def test_text_in_results_csv_is_written_as_in_any_other_table(tmp_path):
     assert ours["error"] == other["error"]
 
 
+def test_names_stay_text_in_every_table_and_the_results_can_be_written_again(tmp_path):
+    name = r"<b>[red]R&D_50%$\x :smile:"
+    comparison = Comparison(small_dataset(), [Outcome(Trial(each, "", 0, {}), error="no") for each in (name, "1e3")])
+    for _ in range(2):
+        comparison.write(tmp_path)
+    assert [line[: len(name)].strip() for line in comparison.text().splitlines()[1:3]] == [name, "1e3"]
+    assert r"[red]R\&D\_50\%\$\textbackslash{}x" in (tmp_path / "results.tex").read_text()
+    assert "<td>&lt;b&gt;[red]R&amp;D" in (tmp_path / "report.html").read_text()
+
+
 def test_settings_go_to_the_methods_that_have_them():
     trials = plan_trials(
         ["dida"], "link", [0], {"dida.width": 8, "negatives": "uniform"}, {"intervention_weight": [1, 2]}
@@ -138,7 +148,9 @@ def test_the_grid_is_chosen_on_validation_only():
 
 def test_the_grid_does_not_choose_rare_classes_away():
     points = {"lr=1": {"accuracy": 0.95, "macro_f1": 0.49}, "lr=2": {"accuracy": 0.9, "macro_f1": 0.7}}
-    (chosen,) = choose_standings(Outcome(Trial("erm", key, 0, {}), {"validation": points[key]}) for key in points)
+    (chosen,) = choose_standings(
+        Outcome(Trial("erm", key, 0, {}, "node"), {"validation": points[key]}) for key in points
+    )
     assert chosen.outcomes[0].trial.point == "lr=2"
 
 

@@ -12,10 +12,8 @@ from scipy.stats import wasserstein_distance
 
 from dyood.data import Dataset, DynamicGraph, NodeFeatures, NodeLabels, load_tables
 from dyood.data.datasets import load_dataset
-from dyood.report import shift_measures as measures
-from dyood.report import shift_totals
-from dyood.report.shift import shift_report
-from dyood.report.shift_totals import class_totals, snapshot_totals
+from dyood.report.shift import measures, shift_report
+from dyood.report.shift.totals import class_totals, snapshot_totals
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 
@@ -83,7 +81,7 @@ def test_drift_finds_the_moved_feature_and_ignores_constant_and_missing_ones():
 def test_sampled_features_agree_with_all_of_them(monkeypatch):
     graph = load_dataset("demo").graph
     exact = values(measures.CORRELATION, graph)
-    monkeypatch.setattr(shift_totals, "_FEATURE_BUDGET", 40_000)
+    monkeypatch.setattr("dyood.report.shift.totals._FEATURE_BUDGET", 40_000)
     sampled = values(measures.CORRELATION, graph)
     assert not np.array_equal(sampled[1:], exact[1:])
     np.testing.assert_allclose(sampled, exact, atol=0.05)

@@ -39,6 +39,10 @@ class LinkTask(Task):
 
     lag, ends, head, predictor = 1, 2, InnerProduct, LinkPredictor
     titles: ClassVar = {"auc": "AUC", "precision@10": "P@10", "recall@10": "R@10", "ndcg@10": "NDCG@10"}
+    titles_explained = (
+        "P@10, R@10 and NDCG@10 are the precision, recall and NDCG of ten new partners among all known nodes."
+    )
+    recorded, in_percent = ("average_precision", "mrr", "hits@10"), True
 
     def __init__(self, dataset: Dataset, *, negatives: str = "active") -> None:
         super().__init__(without_unfinished(dataset))

@@ -1,15 +1,14 @@
 """Plain sentences on what moved most."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from dyood.report import shift_measures as measures
-from dyood.report.shift_measures import Measure, over_period
-from dyood.report.shift_totals import Floats, Totals
+import dyood.report.shift.measures as measures
+from dyood.data.graph import NodeLabels
+from dyood.report.shift.measures import Contrast, Measure, over_period
+from dyood.report.shift.totals import Totals
 
 _PHRASES = {
     measures.LINKS: "links per snapshot",
@@ -81,8 +80,10 @@ def _features(before: Totals, after: Totals, names: Sequence[str]) -> list[str]:
     return sentences
 
 
-def label_mix(before: Floats, after: Floats, classes: Sequence[str]) -> list[str]:
-    """Sentences on two periods' counts of labels by class."""
+def label_mix(labels: NodeLabels, *periods: range) -> list[str]:
+    """Sentences on how the classes' shares differ between two periods."""
+    time, target, classes = labels.time.numpy(), labels.target.numpy(), labels.classes
+    before, after = (np.bincount(target[np.isin(time, period)], minlength=len(classes)) for period in periods)
     if not (before.any() and after.any()):
         return []
     old, new = before / before.sum(), after / after.sum()
@@ -93,15 +94,9 @@ def label_mix(before: Floats, after: Floats, classes: Sequence[str]) -> list[str
     return sentences
 
 
-def outliers(groups: Sequence[tuple[str, Totals]], whole: Totals) -> list[str]:
+def outliers(groups: Contrast) -> Iterator[str]:
     """Sentences that name the group furthest from the whole."""
-    sentences = []
-    for measure in (measures.SPECTRAL, measures.DRIFT):
-        values = np.array([over_period(measure, totals, whole) for _, totals in groups])
-        if np.isfinite(values).any():
-            most = int(np.nanargmax(values))
-            sentences.append(
-                f"“{groups[most][0]}” has the largest {measure.name.lower()} from the whole: "
-                f"{measure.text(values[most])}."
-            )
-    return sentences
+    for measure, values in groups.measures.items():
+        if measure in (measures.SPECTRAL, measures.DRIFT):
+            name, value = groups.names[np.nanargmax(values)], measure.text(np.nanmax(values))
+            yield f"“{name}” has the largest {measure.name.lower()} from the whole: {value}."

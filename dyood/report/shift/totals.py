@@ -8,18 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
-from dyood.data.activity import repeated_links
 from dyood.data.graph import DynamicGraph
 from dyood.ops.integers import sorted_unique
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 DEGREE_BINS = 32
 NUM_MOMENTS = 32
@@ -113,7 +109,7 @@ class _StateGraph:
             nodes=count(cell),
             new_nodes=count(cell[self.time == first_time[self.node]]),
             ends=count(cell[self.ends]),
-            repeated_ends=count(cell[self.ends[:, repeated_links(self.graph).numpy()]]),
+            repeated_ends=count(cell[self.ends[:, self.graph.pairs.repeats().numpy()]]),
             degrees=count(degree_cell, num_cells * DEGREE_BINS).reshape(num_cells, DEGREE_BINS),
             moments=self._moments(cell, num_cells),
             features=self._feature_sums(cell, num_cells),
@@ -125,8 +121,6 @@ class _StateGraph:
 
         Larger graphs get fewer probes, as their many nodes average the noise out.
         """
-        from scipy.sparse import csr_array
-
         size = len(self.keys)
         scale = (np.maximum(self.degree, 1) ** -0.5).astype(np.float32)
         # Links are sorted by source, so the matrix needs no sorting. Its transpose supplies the other direction.
@@ -170,8 +164,6 @@ def _linked_feature_sums(graph: DynamicGraph, lag: int) -> Floats:
 
 def _sample(cell: Indices, num_cells: int, width: int) -> tuple[Indices, csr_array]:
     """Rows to read, all if the budget allows, and the matrix that scales their values to each cell's sum."""
-    from scipy.sparse import csr_array
-
     sizes = np.bincount(cell, minlength=num_cells)
     chance = np.minimum(1, np.maximum(_FEATURE_BUDGET / (1 + width * len(cell)), _LEAST_SAMPLE / np.maximum(sizes, 1)))
     rows = np.flatnonzero(np.random.default_rng(0).random(len(cell)) < chance[cell])

@@ -1,7 +1,5 @@
 """The runs that a comparison consists of, and what each one cost."""
 
-from __future__ import annotations
-
 import itertools
 import time
 from collections.abc import Mapping, Sequence
@@ -14,8 +12,9 @@ import torch
 
 from dyood.data.dataset import Dataset
 from dyood.errors import InputError
-from dyood.methods.registry import RULES
+from dyood.methods.registry import rules_for
 from dyood.methods.settings import Setting, Settings
+from dyood.registry import TASKS
 from dyood.report.memory import memory_growth
 from dyood.training import folder as files
 from dyood.training.pipeline import train
@@ -34,6 +33,7 @@ class Trial:
     point: str
     seed: int
     settings: Settings
+    task: str = "link"
 
     @property
     def path(self) -> Path:
@@ -50,9 +50,8 @@ class Outcome:
     error: str = ""
 
     def score(self, part: str, metric: str | None = None) -> float | None:
-        """A metric of "validation", "test" or "shifted": by default a node run's accuracy, and a link run's AUC."""
-        scores = self.metrics.get(part, {})
-        return scores.get(metric or ("accuracy" if "accuracy" in scores else "auc"))
+        """A metric of "validation", "test" or "shifted": the task's main one by default."""
+        return self.metrics.get(part, {}).get(metric or TASKS[self.trial.task].main_metric())
 
 
 def plan_trials(
@@ -66,7 +65,7 @@ def plan_trials(
     if "negatives" in grid or any(key.endswith(".negatives") for key in (*settings, *grid)):
         raise InputError("all methods must meet the same negatives; choose them with --set negatives=KIND")
     trials, unused = [], {*settings, *grid}
-    for method in dict.fromkeys([*methods, "erm", *RULES[task]]):
+    for method in dict.fromkeys([*methods, "erm", *rules_for(task)]):
         points: dict[str, Settings] = {}
         for values in itertools.product(*grid.values()):
             offered = {**settings, **dict(zip(grid, values, strict=True))}
@@ -74,7 +73,7 @@ def plan_trials(
             unused -= set(taken.values())
             label = ",".join(f"{name}={offered[key]}" for name, key in taken.items() if key in grid)
             points[label] = resolve(method, task, {name: offered[key] for name, key in taken.items()})[1]
-        trials += [Trial(method, label, seed, chosen) for label, chosen in points.items() for seed in seeds]
+        trials += [Trial(method, label, seed, chosen, task) for label, chosen in points.items() for seed in seeds]
     if unused:
         raise InputError(f"none of the compared methods has the setting {', '.join(sorted(unused))}")
     return trials
@@ -83,11 +82,12 @@ def plan_trials(
 def _keys_for(method: str, task: str, offered: Mapping[str, Setting]) -> dict[str, str]:
     """Which offered key gives each of a method's settings."""
     own = {key.partition(".")[2]: key for key in offered if key.startswith(f"{method}.")}
-    if method in RULES[task]:
+    if method in rules_for(task):
         return {key: key for key in offered if key in _PROTOCOL} | own
     encoder = offered.get(own.get("encoder", "encoder"))
     _, known = resolve(method, task, {} if encoder is None else {"encoder": encoder})
-    return {key: key for key in offered if key in known} | own
+    shared = {key.partition(".")[2] for key in known}  # these are refused, with the keys to give
+    return {key: key for key in offered if key in known or key in shared} | own
 
 
 def run_trial(dataset: Dataset, trial: Trial, out: Path, device: torch.device, progress: bool) -> Outcome:
@@ -113,4 +113,6 @@ def run_trial(dataset: Dataset, trial: Trial, out: Path, device: torch.device, p
             folder.write_json(_COST, {"seconds": seconds, "memory_mb": None if was_finished else growth[0] / 1e6})
         return Outcome(trial, run.metrics, run.log, **folder.read_json(_COST))
     except Exception as error:
-        return Outcome(trial, error=f"{type(error).__name__}: {error}")
+        return Outcome(
+            trial, error=f"{type(error).__name__}: {error.args[0] if isinstance(error, InputError) else error}"
+        )

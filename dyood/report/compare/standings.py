@@ -1,15 +1,16 @@
 """A comparison's means and spreads, and what can honestly be said of them."""
 
-from __future__ import annotations
-
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from dyood.methods.registry import RULES
-from dyood.report.trials import Outcome
+from dyood.methods.registry import rules_for
+from dyood.registry import TASKS
+from dyood.report.compare.trials import Outcome
+from dyood.tasks import Task
 
 PART_NAMES = {"validation": "validation", "test": "test (no shift)", "shifted": "shifted"}
 
@@ -21,7 +22,7 @@ class Spread(NamedTuple):
     deviation: float | None
 
     @classmethod
-    def of(cls, values: Iterable[float | None]) -> Spread | None:
+    def of(cls, values: Iterable[float | None]) -> Self | None:
         known = [value for value in values if value is not None]
         return cls(statistics.fmean(known), statistics.stdev(known) if len(known) > 1 else None) if known else None
 
@@ -38,7 +39,11 @@ class Standing:
 
     @property
     def untrained(self) -> bool:
-        return any(self.method in rules for rules in RULES.values())
+        return self.method in rules_for(self.outcomes[0].trial.task)
+
+    @property
+    def task(self) -> type[Task]:
+        return TASKS[self.outcomes[0].trial.task]
 
     @property
     def succeeded(self) -> list[Outcome]:
@@ -47,39 +52,34 @@ class Standing:
     def score(self, part: str, metric: str | None = None) -> Spread | None:
         return Spread.of(outcome.score(part, metric) for outcome in self.outcomes)
 
-    def mean(self, part: str) -> float:
-        score = self.score(part)
-        return -1.0 if score is None else score.mean
+    def merit(self, part: str, metric: str | None = None) -> float:
+        """The mean score, turned so that higher is better."""
+        score = self.score(part, metric) or self.score(part)
+        return -math.inf if score is None else -score.mean if self.task.lower_is_better else score.mean
 
 
 def choose_standings(outcomes: Iterable[Outcome]) -> list[Standing]:
-    """Each method at its point with the best mean validation score, among those with the fewest failures.
-
-    For classes that score is macro-F1, since accuracy would prefer a point that ignores the rare ones.
-    """
+    """Each method at its point with the best mean validation score, among those with the fewest failures."""
 
     def merit(standing: Standing) -> tuple[int, float]:
-        macro_f1 = standing.score("validation", "macro_f1")
-        return len(standing.succeeded), macro_f1.mean if macro_f1 else standing.mean("validation")
+        return len(standing.succeeded), standing.merit("validation", standing.task.chooses_settings)
 
     points: dict[str, dict[str, list[Outcome]]] = defaultdict(lambda: defaultdict(list))
     for outcome in outcomes:
         points[outcome.trial.method][outcome.trial.point].append(outcome)
     chosen = [max(map(Standing, runs.values()), key=merit) for runs in points.values()]
-    return sorted(chosen, key=lambda standing: -standing.mean("validation"))
+    return sorted(chosen, key=lambda standing: -standing.merit("validation"))
 
 
 def verdicts(standings: Sequence[Standing], part: str) -> Iterator[str]:
     """Plain sentences on who leads in one part, and on whether the gaps mean anything."""
-    ranked = sorted((each for each in standings if each.score(part)), key=lambda each: -each.mean(part))
+    ranked = sorted((each for each in standings if each.score(part)), key=lambda each: -each.merit(part))
     trained = [each for each in ranked if not each.untrained]
     rule = next((each for each in ranked if each.untrained), None)
-    if trained and rule:
-        best = trained[0]
-        if rule.mean(part) >= best.mean(part):
-            yield f"An untrained rule wins: {_gap(rule, best, part)}, and no trained method does better."
-        else:
-            yield f"Against the best untrained rule, {_gap(best, rule, part)}."
+    if trained and rule and rule.merit(part) >= trained[0].merit(part):
+        yield f"An untrained rule wins: {_gap(rule, trained[0], part)}, and no trained method does better."
+    elif trained and rule:
+        yield f"Against the best untrained rule, {_gap(trained[0], rule, part)}."
     if len(trained) > 1:
         yield f"Among the trained methods, {_gap(trained[0], trained[1], part)}."
     erm = next((each for each in trained if each.method == "erm"), None)
@@ -87,19 +87,16 @@ def verdicts(standings: Sequence[Standing], part: str) -> Iterator[str]:
         sides: dict[str, list[str]] = defaultdict(list)
         for each in trained:
             if each is not erm:
-                side = "ahead" if each.mean(part) > erm.mean(part) else "behind"
+                side = "ahead" if each.merit(part) > erm.merit(part) else "behind"
                 sides[side if _gap_is_clear(each, erm, part) else "within the seeds' spread"].append(each.method)
         yield "Compared with erm, " + "; ".join(f"{side}: {', '.join(names)}" for side, names in sides.items()) + "."
 
 
 def _gap_is_clear(first: Standing, second: Standing, part: str) -> bool | None:
     """Whether a gap exceeds the sum of the two standard deviations; None if one of them is unknown."""
-    deviations = [
-        0.0 if each.untrained else (score := each.score(part)) and score.deviation for each in (first, second)
-    ]
-    if None in deviations:
-        return None
-    return abs(first.mean(part) - second.mean(part)) > sum(filter(None, deviations))
+    scores = [each.score(part) for each in (first, second) if not each.untrained]
+    deviations = [score.deviation for score in scores if score and score.deviation is not None]
+    return abs(first.merit(part) - second.merit(part)) > sum(deviations) if len(deviations) == len(scores) else None
 
 
 def _gap(leader: Standing, other: Standing, part: str) -> str:
@@ -108,5 +105,6 @@ def _gap(leader: Standing, other: Standing, part: str) -> str:
         False: "within the seeds' spread, so it may be chance",
         None: "one seed cannot tell that from chance",
     }[_gap_is_clear(leader, other, part)]
-    points = 100 * (leader.mean(part) - other.mean(part))
-    return f"{leader.method} leads {other.method} by {points:.2f} points ({judgement})"
+    gap = leader.merit(part) - other.merit(part)
+    by = f"{100 * gap:.2f} points" if leader.task.in_percent else f"{gap:.4g}"
+    return f"{leader.method} leads {other.method} by {by} ({judgement})"

@@ -1,8 +1,5 @@
 """Which folders a comparison may write in, and which of their runs it may use."""
 
-from __future__ import annotations
-
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,8 +8,8 @@ from dyood.atomic import check_replaceable
 from dyood.data.dataset import Dataset
 from dyood.errors import InputError
 from dyood.methods.settings import Settings
-from dyood.report import page
-from dyood.report.trials import Trial
+from dyood.report.compare.trials import Trial
+from dyood.report.page import page_pattern
 from dyood.training.folder import RunFolder
 from dyood.training.identity import describe_data, describe_method
 
@@ -20,8 +17,8 @@ TABLE, LATEX, REPORT = "results.csv", "results.tex", "report.html"
 TITLE = "Comparison of methods"
 _BEGINNINGS = {
     TABLE: r"method,seed,validation,test,.*,seconds,memory_mb,settings,run,error\n",
-    LATEX: r"\\begin\{tabular\}\{lr+l\}\n\\hline\nmethod & validation & test \(no shift\) & ",
-    REPORT: re.escape(page.beginning(TITLE)),
+    LATEX: r"\\begin\{tabular\}\{lr+l\}\n\\hline\n *method +& +validation & +test \(no shift\) & ",
+    REPORT: page_pattern(TITLE),
 }
 
 
@@ -55,11 +52,11 @@ def continue_trials(out: Path, dataset: Dataset, trials: Sequence[Trial], given:
     trials = [replace(each, settings=each.settings | former.get((each.method, each.point), {})) for each in trials]
     data = describe_data(dataset)
     for trial in trials:
-        wanted = describe_method(trial.method, trial.seed, trial.settings) | data
+        wanted = describe_method(trial.method, trial.task, trial.seed, trial.settings) | data
         folder = RunFolder(out / trial.path)
         try:
             folder.destination(wanted, resume=True, overwrite=False)
         except InputError as error:
             advice = f". Choose another --out, or remove {folder.path.parent} to train those runs again"
-            raise InputError(f"{error}{advice * folder.is_run()}") from None
+            raise InputError(f"{error.args[0]}{advice * folder.is_run()}") from None
     return trials

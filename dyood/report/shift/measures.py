@@ -1,13 +1,11 @@
 """What the shift report measures. Each function gives one value for each row of its totals, NaN where undefined."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from dyood.report.shift_totals import NUM_MOMENTS, Floats, Totals
+from dyood.report.shift.totals import NUM_MOMENTS, Floats, Totals
 
 COUNT_FORMAT = ",.0f"
 EIGENVALUES = np.linspace(0, 2, 201)
@@ -95,3 +93,22 @@ def over_period(measure: Measure, totals: Totals, reference: Totals) -> float:
     """One value for several snapshots: a count's mean, or any other measure of their pooled states."""
     value = float(measure.of(totals.pooled(), reference.pooled())[0])
     return value / max(1, len(totals.nodes)) if measure in (LINKS, NODES) else value
+
+
+class Contrast:
+    """Named totals side by side, and the reference from which their distance and drift are measured."""
+
+    def __init__(self, series: Sequence[tuple[str, Totals]], reference: Totals) -> None:
+        self.series, self.reference, self.names = series, reference, [name for name, _ in series]
+        values = {each: [over_period(each, totals, reference) for _, totals in series] for each in MEASURES}
+        # Only the measures that have a value somewhere: a graph without features has no feature drift.
+        self.measures = {measure: column for measure, column in values.items() if np.isfinite(column).any()}
+
+    def header(self, kind: str) -> list[str]:
+        return [kind, *(measure.name for measure in self.measures)]
+
+    def period_rows(self) -> Iterable[Sequence[str]]:
+        return zip(self.names, *(map(each.text, column) for each, column in self.measures.items()), strict=True)
+
+    def snapshot_rows(self, totals: Totals, times: Sequence[str]) -> Iterable[Sequence[str]]:
+        return zip(times, *(map(each.text, each.of(totals, self.reference)) for each in self.measures), strict=True)

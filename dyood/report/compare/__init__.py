@@ -1,0 +1,61 @@
+"""Methods x seeds on one split, beside the untrained rules and the encoder with no penalty."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+
+from dyood.checks import check_count
+from dyood.data.dataset import Dataset
+from dyood.errors import InputError
+from dyood.methods.settings import Setting
+from dyood.report.compare.folder import check_folder, continue_trials
+from dyood.report.compare.results import Comparison
+from dyood.report.compare.trials import plan_trials, run_trial
+from dyood.training.devices import choose_device, gather_from_ranks, world
+from dyood.training.folder import reserved
+
+
+def compare(
+    dataset: Dataset,
+    methods: Sequence[str],
+    *,
+    out: str | Path,
+    seeds: int | Sequence[int] = 3,
+    settings: Mapping[str, Setting] | None = None,
+    grid: Mapping[str, Sequence[Setting]] | None = None,
+    device: str | torch.device | None = None,
+    progress: bool = True,
+) -> Comparison:
+    """Run the methods, ``erm`` and the untrained rules, and write results.csv, results.tex and report.html in ``out``.
+
+    Each run is saved under ``out/runs``. Calling this again goes on where it stopped, and may add methods or seeds. The
+    ranks of torch.distributed, if it is initialised, share the runs out.
+
+    Args:
+        seeds: a number of seeds from 0, or the seeds themselves.
+        settings: given to each method that has the key. ``"METHOD.KEY"`` addresses one method.
+        grid: values to try for some keys. Each method keeps the combination with its best mean validation score:
+            the task's main metric, or macro-F1 for classes.
+    """
+    seeds = list(range(seeds) if isinstance(seeds, int) else dict.fromkeys(seeds))
+    check_count(1, seeds=len(seeds))
+    if empty := [key for key, values in (grid or {}).items() if not len(values)]:
+        raise InputError(f"the grid has no values for {', '.join(empty)}")
+    out, chosen_device, (rank, world_size) = Path(out), choose_device(device), world()
+    trials = plan_trials(methods, dataset.task, seeds, settings or {}, grid or {})
+    with reserved(out):
+        check_folder(out)
+        trials = continue_trials(out, dataset, trials, [*(settings or {}), *(grid or {})])
+        gather_from_ranks(None)  # no rank writes before all have looked
+        outcomes = []
+        for trial in trials[rank::world_size]:
+            outcomes.append(run_trial(dataset, trial, out, chosen_device, progress and world_size == 1))
+            if progress and outcomes[-1].error:
+                print(f"{trial.path} failed: {outcomes[-1].error}", file=sys.stderr)
+        by_rank = gather_from_ranks(outcomes)
+        comparison = Comparison(dataset, [by_rank[i % world_size][i // world_size] for i in range(len(trials))])
+        if rank == 0:
+            comparison.write(out)
+    return comparison
