@@ -11,7 +11,7 @@ out=${OUT:-local/benchmarks}
 export PYTHONPATH=$PWD/local/site PATH=$PWD/local/site/bin:$PATH
 
 # What the operator and training tests and the benchmarks need. Delete any wheel that the GPU machine has already.
-wheels=(setuptools pybind11 cmake ninja scipy duckdb safetensors typer rich psutil matplotlib pytest pytest-benchmark hypothesis)
+wheels=(setuptools pybind11 cmake ninja scipy duckdb safetensors typer rich psutil matplotlib jinja2 tabulate pytest pytest-benchmark hypothesis)
 
 fetch() {
   pip download --only-binary=:all: --python-version "${1:-3.12}" --dest local/wheels "${wheels[@]}"

@@ -17,21 +17,6 @@ if TYPE_CHECKING:
     from dyood.training import Run, Trainer, load_run, train
 
 __version__ = "0.2.0"
-__all__ = [
-    "Dataset",
-    "DynamicGraph",
-    "InputError",
-    "Run",
-    "Trainer",
-    "compare",
-    "load_dataset",
-    "load_run",
-    "load_tables",
-    "register_method",
-    "shift_report",
-    "train",
-    "write_table",
-]
 
 _HOMES = {
     "data": ("Dataset", "DynamicGraph", "load_tables", "write_table"),
@@ -41,6 +26,7 @@ _HOMES = {
     "report.shift": ("shift_report",),
     "training": ("Run", "Trainer", "load_run", "train"),
 }
+__all__ = ["InputError", *(name for names in _HOMES.values() for name in names)]
 
 
 def __getattr__(name: str) -> Any:

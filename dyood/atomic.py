@@ -1,7 +1,5 @@
 """Writing so that no reader sees half of a file, no two writers mix, and no one else's file is lost."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 import re

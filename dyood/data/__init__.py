@@ -10,7 +10,7 @@ from dyood.data.storage import load_graph, save_graph
 from dyood.data.tables.load import load_tables
 from dyood.data.tables.output import write_table
 from dyood.data.tables.queries import Queries, read_queries
-from dyood.data.tables.updates import update_graph
+from dyood.data.tables.updates import update_history
 from dyood.ops.states import States
 
 __all__ = [
@@ -30,6 +30,6 @@ __all__ = [
     "save_graph",
     "to_data_list",
     "to_temporal_data",
-    "update_graph",
+    "update_history",
     "write_table",
 ]

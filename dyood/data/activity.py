@@ -1,7 +1,5 @@
 """Inductive features for a graph that has none, from each node's past links only."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 from numpy.typing import NDArray

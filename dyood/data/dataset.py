@@ -106,6 +106,7 @@ class Dataset:
         """Split a graph over time, as :meth:`Split.of` does. ``shifted`` holds other links on the same nodes.
 
         Example:
+            >>> import torch
             >>> graph = DynamicGraph(torch.tensor([[0, 1, 2, 0], [1, 2, 3, 3]]), torch.arange(4))
             >>> Dataset.from_graph(graph).split.test
             range(3, 4)

@@ -39,6 +39,7 @@ class DynamicGraph(Links):
         node_ids: the user's name for each node; the node's number by default.
 
     Example:
+        >>> import torch
         >>> graph = DynamicGraph(torch.tensor([[0, 1, 2], [1, 0, 1]]), torch.tensor([0, 0, 1]))
         >>> graph.links(0).tolist(), graph.active_nodes(1).tolist()
         ([[0], [1]], [1, 2])
@@ -100,10 +101,8 @@ class DynamicGraph(Links):
         """A copy with some of the constructor's arguments changed. Changing the links drops their events."""
         kept = ("num_nodes", "num_snapshots", "features", "labels", "directed", "num_sources")
         arguments: dict[str, Any] = {name: getattr(self, name) for name in kept} | {"node_ids": self._node_ids}
-        if changes.keys() & self.events._fields:  # new columns follow the stored links
-            arguments |= {"edge_index": self.edge_index, "edge_time": self.edge_time}
-        else:
-            arguments |= self.events._asdict()
+        changed = changes.keys() & self.events._fields  # new columns follow the stored links
+        arguments |= (Events(self.edge_index, self.edge_time) if changed else self.events)._asdict()
         return DynamicGraph(**(arguments | changes))
 
     def with_events(self, events: Events, **changes: Any) -> DynamicGraph:

@@ -42,7 +42,7 @@ class Events(NamedTuple):
             filled = [like.new_full(shape, torch.nan) if part is None else part for part, shape in parts]
             return torch.cat(filled, int(name == "edge_index"))
 
-        either = self._make(theirs if mine is None else mine for mine, theirs in zip(self, other, strict=True))
+        either = other._replace(**{name: column for name, column in self._asdict().items() if column is not None})
         return either._replace(environment=None).each(join)
 
 

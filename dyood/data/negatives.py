@@ -1,7 +1,5 @@
 """Pairs that are not linked, to contrast with a snapshot's links."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

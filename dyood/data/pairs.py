@@ -1,7 +1,5 @@
 """What a graph's past says about pairs of nodes: their own earlier links, and the short walks between them."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """A graph on disk: tensors in safetensors and the rest in JSON, so that loading runs no code."""
 
-from __future__ import annotations
-
 import json
 import os
 from pathlib import Path

@@ -1,6 +1,7 @@
 """GroupDRO (Sagawa et al., "Distributionally Robust Neural Networks for Group Shifts", ICLR 2020)."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,18 +22,8 @@ class WorstGroupRisk(EnvironmentObjective):
 
     log_weights: Tensor
 
-    def __init__(
-        self,
-        problem: Problem,
-        width: int,
-        *,
-        group_lr: float = 0.01,
-        environment_from: str = "auto",
-        environments: int = 4,
-        views: int = 3,
-        ratio: float = 0.2,
-    ) -> None:
-        super().__init__(problem, width, environment_from, environments, views, ratio)
+    def __init__(self, problem: Problem, width: int, *, group_lr: float = 0.01, **others: Any) -> None:
+        super().__init__(problem, width, **others)
         self.group_lr = group_lr
 
     def prepare(self, model: Model, task: Task) -> None:

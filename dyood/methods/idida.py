@@ -1,5 +1,7 @@
 """I-DIDA (Zhang et al., arXiv 2311.14255)."""
 
+from typing import Any
+
 from torch import Tensor
 
 from dyood.methods import dida, erm
@@ -19,19 +21,9 @@ class InvariancePromotion(dida.Intervention):
     """
 
     def __init__(
-        self,
-        problem: Problem,
-        width: int,
-        *,
-        intervention_weight: float = 1.0,
-        interventions: int = 1000,
-        sampling: str = "spatiotemporal",
-        environment_weight: float = 1.0,
-        environments: int = 4,
+        self, problem: Problem, width: int, *, environment_weight: float = 1.0, environments: int = 4, **others: Any
     ) -> None:
-        super().__init__(
-            problem, width, intervention_weight=intervention_weight, interventions=interventions, sampling=sampling
-        )
+        super().__init__(problem, width, **others)
         self.environment_weight = environment_weight
         self.infer_environments = EnvironmentInference(width, environments)
         self.environment_loss = EnvironmentLoss(environments)

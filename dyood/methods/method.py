@@ -1,7 +1,5 @@
 """A method: the classes of its parts, and its defaults."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Methods by name, and the settings that a run uses."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Settings are the keyword-only arguments of the constructors of a run's parts."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections import Counter
@@ -9,6 +7,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from types import GenericAlias, NoneType, UnionType
 from typing import Any, NamedTuple, Union, get_args, get_origin
+
+from torch.nn import Module
 
 from dyood.errors import InputError
 
@@ -75,11 +75,18 @@ def _declared_by(role: str, part: Any) -> list[Declared]:
     signature, own = inspect.signature(part), part.__init__.__module__.startswith("dyood.")
     with suppress(NameError):  # a type that is imported for checkers only
         signature = inspect.signature(part, eval_str=True)
-    return [
-        Declared(role, each.name, each.default, _kind(each.default, each.annotation), own)
-        for each in signature.parameters.values()
-        if each.kind is each.KEYWORD_ONLY
+    parameters = signature.parameters.values()
+    found = [
+        Declared(role, p.name, p.default, _kind(p.default, p.annotation), own)
+        for p in parameters
+        if p.kind is p.KEYWORD_ONLY
     ]
+    if part is not Module and any(
+        each.kind is each.VAR_KEYWORD for each in parameters
+    ):  # it passes its base class's settings on
+        base = next(each for each in part.__mro__ if each.__init__ is not part.__init__)
+        found += [each for each in _declared_by(role, base) if each.name not in signature.parameters]
+    return found
 
 
 def _kind(default: Any, annotation: Any = None) -> Any:

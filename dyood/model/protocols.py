@@ -57,7 +57,7 @@ class Samples:
     @classmethod
     def at(cls, graph: DynamicGraph, nodes: Tensor, time: Tensor, target: Tensor | None = None) -> Samples:
         """Samples that read the ``[ends, n]`` nodes at the ``[n]`` snapshots."""
-        keys, rows = _distinct(time * graph.num_nodes + nodes)
+        keys, _, rows = distinct(time * graph.num_nodes + nodes)
         states = States(*divide(keys, graph.num_nodes)[::-1])  # in order of time
         return cls(graph, states, rows, torch.empty(0) if target is None else target)
 
@@ -75,7 +75,7 @@ class Samples:
 
     def take(self, index: Tensor) -> Samples:
         """Some of the samples, with only the states that they read."""
-        used, rows = _distinct(self.rows[:, index])
+        used, _, rows = distinct(self.rows[:, index])
         states = States(self.states.node[used], self.states.time[used])
         environment = None if self.environment is None else self.environment[index]
         return Samples(self.graph, states, rows, self.target[index], environment)
@@ -137,8 +137,3 @@ class Encoder(nn.Module):
     def forward(self, x: Tensor, plan: Plan) -> Encoding:
         """Embed the planned states, in their order. ``x`` has the scaled features of ``plan.inputs``."""
         raise NotImplementedError
-
-
-def _distinct(keys: Tensor) -> tuple[Tensor, Tensor]:
-    values, _, inverse = distinct(keys.flatten())
-    return values, inverse.view(keys.shape)

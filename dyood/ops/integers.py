@@ -79,10 +79,11 @@ def contains(ordered: Tensor, keys: Tensor) -> Tensor:
 
 def distinct(keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """As ``np.unique`` with its first positions and its inverse."""
-    ordered, order = sort_with_order(keys)
+    ordered, order = sort_with_order(keys.flatten())
     starts = starts_of_runs(ordered)
     first = positions(starts)
-    return take(ordered, first), take(order, first), torch.empty_like(order).scatter_(0, order, starts.cumsum(0) - 1)
+    inverse = torch.empty_like(order).scatter_(0, order, starts.cumsum(0) - 1)
+    return take(ordered, first), take(order, first), inverse.view(keys.shape)
 
 
 def concatenated_ranges(start: Tensor, length: Tensor, step: int = 1, total: int | None = None) -> Tensor:

@@ -28,12 +28,8 @@ class PairIndex:
         check_integer("pairs", pairs)
         self.num_nodes, self.arrays = num_nodes, _prepare(pairs, num_nodes)
 
-    @property
-    def pairs(self) -> Tensor:
-        return torch.stack(self.arrays[:2]).long()
-
     def to(self, device: torch.device | str | int) -> PairIndex:
-        return PairIndex(self.pairs.to(device), self.num_nodes)
+        return PairIndex(torch.stack(self.arrays[:2]).to(device), self.num_nodes)
 
 
 def laplacian_quadratic_form(pairs: Tensor | PairIndex, weight: Tensor, basis: Tensor) -> Tensor:

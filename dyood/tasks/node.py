@@ -1,7 +1,5 @@
 """Predicting a label dated t from the node's state at snapshot t."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, ClassVar

@@ -1,7 +1,5 @@
 """Answers to queries."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple

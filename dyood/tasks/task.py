@@ -1,7 +1,5 @@
 """What every task is."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple
 
@@ -92,15 +90,13 @@ class Task:
 
     def validation_part(self) -> Part:
         part = self.part(self.graph, self.dataset.split.validation)
-        if self.mean_score(part, self.blank_logits(part)) is None:
+        blank = torch.zeros(len(part.samples), *([len(self.problem.classes)] if self.problem.classes else []))
+        if self.mean_score(part, blank) is None:
             raise InputError(
                 f"nothing in the validation snapshots can be scored, so no epoch could be chosen: {self.needs}. "
                 "Change --split or --every."
             )
         return part
-
-    def blank_logits(self, part: Part) -> torch.Tensor:
-        return torch.zeros(len(part.samples), *([len(self.problem.classes)] if self.problem.classes else []))
 
     def evaluate(self, model: Model, batch_size: int = 0) -> dict[str, Metrics]:
         """Metrics under "validation", "test" and, with a hold-out, "shifted"."""

@@ -1,7 +1,5 @@
 """Telling whether the code of a method of your own has changed."""
 
-from __future__ import annotations
-
 import dis
 import hashlib
 import sys

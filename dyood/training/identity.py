@@ -1,7 +1,5 @@
 """What makes two runs the same run, so that one may continue or stand for the other."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from dataclasses import fields

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dyood.cli.options import load_data
-from dyood.data import Schema, load_tables, read_queries, update_graph, write_table
+from dyood.data import Schema, load_tables, read_queries, update_history, write_table
 from dyood.data.tables.output import check_writable
 from dyood.data.tables.queries import read_later_links
 from dyood.data.tables.spelling import escaped, unescaped
@@ -228,7 +228,7 @@ def test_later_tables_are_read_with_the_runs_settings(file):
     np.testing.assert_equal(features_of(data.graph, "a,1"), [0.5, np.nan])
     schema = Schema.from_dict(json.loads(json.dumps(data.schema.to_dict())))
     assert schema == data.schema
-    graph = update_graph(data.graph, schema, nodes=file("id~x~y\na,1~2.500~-99.0\n"))
+    graph, _ = update_history(data.graph, schema, nodes=file("id~x~y\na,1~2.500~-99.0\n"))
     np.testing.assert_equal(features_of(graph, "a,1"), [2500, np.nan])
     assert read_queries(file("a,1~b,2000\n"), schema, graph, pairs=True).nodes.tolist() == [[0], [1]]
 
@@ -254,7 +254,9 @@ def test_categories_come_from_the_training_part():
     assert features_of(data.graph, "m1").tolist() == [18, 0, 1, 0]
     assert np.isnan(features_of(data.graph, "m23")[1:]).all()
     schema = Schema.from_dict(json.loads(json.dumps(data.schema.to_dict())))
-    graph = update_graph(data.graph, schema, nodes={"region": ["west", "moon"], "id": ["m1", "m2"], "posts": [1, 2]})
+    graph, _ = update_history(
+        data.graph, schema, nodes={"region": ["west", "moon"], "id": ["m1", "m2"], "posts": [1, 2]}
+    )
     np.testing.assert_equal([features_of(graph, node) for node in ("m1", "m2")], [[1, 0, 0, 1], [2, *[np.nan] * 3]])
 
 
@@ -306,7 +308,7 @@ def test_a_stray_label():
     with pytest.raises(InputError, match="row 5.*far from"):
         load_tables("links.csv", nodes, task="node", every="month")
     with pytest.raises(InputError, match="row 5.*far from"):
-        update_graph(data.graph, data.schema, nodes=nodes)
+        update_history(data.graph, data.schema, nodes=nodes)
 
 
 def test_gaps_that_are_no_strays():
@@ -371,7 +373,7 @@ def test_only_utf8_is_read(tmp_path):
 def test_a_date_that_was_no_feature_is_not_asked_about_again():
     nodes = {"id": [1, 2], "joined": ["2024-03-01", "2024-04-01"], "x": [1, 2]}
     data = load_tables("links.csv", nodes, features="x")
-    assert features_of(update_graph(data.graph, data.schema, nodes=nodes), "2").tolist() == [2]
+    assert features_of(update_history(data.graph, data.schema, nodes=nodes)[0], "2").tolist() == [2]
 
 
 @pytest.mark.parametrize(

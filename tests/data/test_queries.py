@@ -55,7 +55,9 @@ def test_query_times(data):
 
 def test_update_keeps_origin_and_step(data):
     edges = {"user": ["new"], "item": ["2"], "date": ["2020-06-02"]}
-    graph = dd.update_graph(data.graph, data.schema, edges=edges, nodes={"item": ["2", "8"], "X": [7, 8]})
+    graph, _ = dd.update_history(
+        data.graph, data.schema, edges=edges, replace_history=True, nodes={"item": ["2", "8"], "X": [7, 8]}
+    )
     assert (graph.num_snapshots, graph.edge_time.tolist()) == (6, [5])
     assert [graph.node_ids[node] for node in graph.edge_index[:, 0]] == ["new", "2"]
     assert graph.features.at(graph.edge_index[1], graph.edge_time).item() == 7

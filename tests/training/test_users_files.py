@@ -15,6 +15,8 @@ from dyood.methods import registry
 from dyood.report.shift import shift_report
 from dyood.training import folder, pipeline
 
+pytestmark = pytest.mark.usefixtures("command_line_wording")
+
 
 def quick(out, method="erm", data=None, **options):
     return train(data or small_dataset(), method, settings={"epochs": 4}, out=out, progress=False, **options)
@@ -157,8 +159,6 @@ import torch
 import plugin_helper
 from dyood import register_method
 from dyood.methods import AttentionEncoder, Method, Objective
-
-pytestmark = pytest.mark.usefixtures("command_line_wording")
 
 WEIGHTS = {"risk": torch.tensor(2.0)}
 CALLS = []

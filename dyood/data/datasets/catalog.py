@@ -1,7 +1,5 @@
 """Each data set's name, with the papers' split and size."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """COLLAB, built from the five files of papers that Tang, Wu, Sun and Su published (KDD 2012)."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Sequence

@@ -4,8 +4,6 @@ Every node belongs to a lasting community and follows a passing trend, and its f
 always bears on what is predicted. The trend does so until the test snapshots, and then stops.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 from numpy.typing import NDArray

@@ -1,7 +1,5 @@
 """The papers' synthetic shift: added features that reveal the next snapshot's links until the test begins."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

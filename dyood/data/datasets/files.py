@@ -1,7 +1,5 @@
 """Finding a data set's files, and keeping what is slow to derive from them."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import warnings

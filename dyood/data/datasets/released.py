@@ -1,7 +1,5 @@
 """The processed files that the authors of EAGLE and SILD released, and ogbn-arxiv."""
 
-from __future__ import annotations
-
 import pickle
 from collections.abc import Sequence
 from pathlib import Path

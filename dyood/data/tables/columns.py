@@ -1,7 +1,5 @@
 """Finding columns by flag, position or usual name."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Reading a column of times as plain numbers, or as seconds since 1970 in UTC."""
 
-from __future__ import annotations
-
 import re
 from datetime import date
 from typing import NamedTuple

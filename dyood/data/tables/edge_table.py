@@ -1,7 +1,5 @@
 """The columns and rows of a table of links."""
 
-from __future__ import annotations
-
 import re
 
 from dyood.data.tables.cells import Table

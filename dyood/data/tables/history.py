@@ -1,7 +1,5 @@
 """The links that a prediction reads, and the reading of what is asked about them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any

@@ -1,7 +1,5 @@
 """From a table of links, and optionally one of nodes, to a data set."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Writing a table of results."""
 
-from __future__ import annotations
-
 import csv
 import gzip
 import os

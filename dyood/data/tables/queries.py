@@ -1,7 +1,5 @@
 """Tables that arrive after training: newer links and nodes, and the rows to predict."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

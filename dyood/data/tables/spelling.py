@@ -1,7 +1,5 @@
 """What a cell's text stands for, where a program has spelled it its own way."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Container

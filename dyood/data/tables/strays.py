@@ -1,7 +1,5 @@
 """Finding the few times that lie far from all others, as a mistyped year does."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from dyood.data.timeline import Timeline

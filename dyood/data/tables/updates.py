@@ -1,7 +1,5 @@
 """Bringing a run's history up to date."""
 
-from __future__ import annotations
-
 import os
 import warnings
 from dataclasses import replace
@@ -47,13 +45,6 @@ def update_history(
     if edges is not None and not replace_history:
         _check_whole(graph, stored, schema)
     return (graph if nodes is None else with_later_nodes(graph, schema, nodes)), schema
-
-
-def update_graph(
-    graph: DynamicGraph, schema: Schema, *, edges: TableLike | None = None, nodes: TableLike | None = None
-) -> DynamicGraph:
-    """Replace a graph's links, its node table or both, whatever the new tables hold."""
-    return update_history(graph, schema, edges=edges, nodes=nodes, replace_history=edges is not None)[0]
 
 
 def _with_links(

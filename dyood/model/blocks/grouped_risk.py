@@ -1,8 +1,6 @@
 """Where IRM, VREx and GroupDRO get their environments, and the warm-up of the first two."""
 
-from __future__ import annotations
-
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -37,7 +35,14 @@ class EnvironmentObjective(ViewObjective):
     """
 
     def __init__(
-        self, problem: Problem, width: int, environment_from: str, environments: int, views: int, ratio: float
+        self,
+        problem: Problem,
+        width: int,
+        *,
+        environment_from: str = "auto",
+        environments: int = 4,
+        views: int = 3,
+        ratio: float = 0.2,
     ) -> None:
         super().__init__(problem, width)
         check_choice("environment_from", environment_from, ("auto", "random", "snapshot", "column", "spectral"))
@@ -108,18 +113,9 @@ class PenalisedRisk(EnvironmentObjective):
     steps: Tensor
 
     def __init__(
-        self,
-        problem: Problem,
-        width: int,
-        *,
-        penalty_weight: float = 10.0,
-        warmup: int = 50,
-        environment_from: str = "auto",
-        environments: int = 4,
-        views: int = 3,
-        ratio: float = 0.2,
+        self, problem: Problem, width: int, *, penalty_weight: float = 10.0, warmup: int = 50, **others: Any
     ) -> None:
-        super().__init__(problem, width, environment_from, environments, views, ratio)
+        super().__init__(problem, width, **others)
         self.penalty_weight, self.warmup = penalty_weight, warmup
         self.register_buffer("steps", torch.tensor(0))
 

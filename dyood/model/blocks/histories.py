@@ -4,8 +4,6 @@ A state's history runs from its node's first link to its own snapshot, through a
 is the state alone. So empty snapshots before a node appears cost nothing and change nothing.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import torch

@@ -1,7 +1,5 @@
 """Views of the training snapshots: the same nodes and features, with some links flipped."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import torch

@@ -4,8 +4,6 @@ The chance is P(source is active) * P(target is active) * P(link | both are). Ea
 the latest snapshots of the history, so nothing is stored with a run and any method gets one.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

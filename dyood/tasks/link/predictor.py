@@ -1,7 +1,5 @@
 """Calibrated scores of pairs, and each node's likeliest links."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Predicting the links of snapshot t + 1 from the states of snapshot t."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -40,7 +38,7 @@ class LinkTask(Task):
     lag, ends, head, predictor = 1, 2, InnerProduct, LinkPredictor
     titles: ClassVar = {"auc": "AUC", "precision@10": "P@10", "recall@10": "R@10", "ndcg@10": "NDCG@10"}
     titles_explained = (
-        "P@10, R@10 and NDCG@10 are the precision, recall and NDCG of ten new partners among all known nodes."
+        "P@10, R@10 and NDCG@10: the precision, recall and NDCG of ten new partners among all known nodes."
     )
     recorded, in_percent = ("average_precision", "mrr", "hits@10"), True
 
