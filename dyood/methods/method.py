@@ -17,6 +17,7 @@ class Method:
         heads: by task, where the head is not the task's own.
         defaults: settings that differ from the parts' own defaults.
         task_defaults: by task, further differences.
+        encoders: by task, where it needs another encoder.
         rule: whether this is an untrained rule, which serves only the tasks in ``heads``.
     """
 
@@ -25,6 +26,7 @@ class Method:
     heads: Mapping[str, type[Head]] = field(default_factory=dict)
     defaults: Mapping[str, Setting] = field(default_factory=dict)
     task_defaults: Mapping[str, Mapping[str, Setting]] = field(default_factory=dict)
+    encoders: Mapping[str, type[Encoder]] = field(default_factory=dict)
     rule: bool = False
 
     def defaults_for(self, task: str) -> dict[str, Setting]:

@@ -52,7 +52,8 @@ def method_parts(name: str, task: str, encoder: str) -> Parts:
     if method.rule and task not in method.heads:
         raise InputError(f"the method {name} cannot do the {task} task")
     check_choice("the setting encoder", encoder, METHODS.names())
-    parts = {"task": TASKS[task], "scaler": FeatureScaler, "encoder": METHODS[encoder].encoder}
+    donor = METHODS[encoder]
+    parts = {"task": TASKS[task], "scaler": FeatureScaler, "encoder": donor.encoders.get(task, donor.encoder)}
     return parts | {"head": method.heads.get(task, TASKS[task].head), "objective": method.objective}
 
 

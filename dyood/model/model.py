@@ -91,7 +91,7 @@ class Model(nn.Module):
         return self.inputs(graph, plan.inputs), plan
 
     def head_features(self, samples: Samples) -> Tensor | None:
-        features = self.head.features(samples)
+        features = self.head.features(samples) if samples.facts is None else samples.facts
         return None if features is None else features.to(self.device)
 
     def batch(self, samples: Samples, previous: Batch | None = None) -> Batch:

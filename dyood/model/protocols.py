@@ -46,6 +46,8 @@ class Samples:
         rows: ``[2, n]`` for links or ``[1, n]`` for nodes: positions in ``states``.
         target: ``[n]`` 0 or 1 as floats, or class indices; empty where it is unknown.
         environment: ``[n]`` groups from the user's column, if there is one.
+        exact_time: ``[n]`` times, where a task predicts at exact times.
+        facts: ``[n, ...]`` the head's ``features``, where they have been computed beforehand.
     """
 
     graph: DynamicGraph
@@ -53,6 +55,8 @@ class Samples:
     rows: Tensor
     target: Tensor
     environment: Tensor | None = None
+    exact_time: Tensor | None = None
+    facts: Tensor | None = None
 
     @classmethod
     def at(cls, graph: DynamicGraph, nodes: Tensor, time: Tensor, target: Tensor | None = None) -> Samples:
@@ -77,8 +81,8 @@ class Samples:
         """Some of the samples, with only the states that they read."""
         used, _, rows = distinct(self.rows[:, index])
         states = States(self.states.node[used], self.states.time[used])
-        environment = None if self.environment is None else self.environment[index]
-        return Samples(self.graph, states, rows, self.target[index], environment)
+        columns = (each if each is None else each[index] for each in (self.environment, self.exact_time, self.facts))
+        return Samples(self.graph, states, rows, self.target[index], *columns)
 
 
 class Plan(NamedTuple):

@@ -40,12 +40,14 @@ class Queries:
         nodes: ``[2, n]`` pairs or ``[1, n]`` single nodes of ``graph``.
         time: ``[n]`` snapshots, which may lie beyond the graph's last; None without a time column.
         columns: the rows' own cells, in their order.
+        exact_time: ``[n]`` the times behind ``time``.
     """
 
     graph: DynamicGraph
     nodes: Tensor
     time: Tensor | None
     columns: dict[str, np.ndarray]
+    exact_time: Tensor | None = None
 
 
 def read_queries(table: TableLike, schema: Schema, graph: DynamicGraph, *, pairs: bool) -> Queries:
@@ -71,19 +73,19 @@ def read_queries(table: TableLike, schema: Schema, graph: DynamicGraph, *, pairs
             ends = [Ids(texts, codes, int(graph.bipartite and found[0] == rows.columns.named(schema.target)))]
         for column, end in zip(found, ends, strict=True):
             rows.refuse(end.codes < 0, column, NEEDS_ID)
-        time = None
+        time = exact_time = None
         if when is None:
             features = map(rows.columns.named, schema.feature_columns)
             require_undated(rows, schema, schema.timeline, rows.others(*found, *features), "remove it")
         else:
-            snapshots = schema.timeline.snapshots(read_later_times(rows, when, schema.timeline))
+            snapshots = schema.timeline.snapshots(times := read_later_times(rows, when, schema.timeline))
             rows.refuse(snapshots < 0, when, f"before the run's first snapshot, {schema.timeline.names(1)[0]}")
             rows.refuse(snapshots >= MAX_SNAPSHOTS, when, _PAST_LIMIT)
-            time = torch.from_numpy(snapshots)
+            time, exact_time = torch.from_numpy(snapshots), torch.from_numpy(times)
         columns = rows.cells()
     numbering = known.extended(ends)
     nodes = torch.from_numpy(np.stack([numbering.numbers(end) for end in ends]))
-    return Queries(renumbered(graph, numbering), nodes, time, columns)
+    return Queries(renumbered(graph, numbering), nodes, time, columns, exact_time)
 
 
 def _own_columns(table: Table, schema: Schema) -> tuple[int | None, int | None, int | None]:
