@@ -67,6 +67,9 @@ class Trainer:
     The seed fixes everything. Each epoch's draws depend only on the seed and the epoch's number, so a run that resumes
     from :meth:`state` ends as an unbroken one does. If torch.distributed is initialised, the ranks share each batch
     unless ``shared`` is False. ``optimiser`` is a ``torch.optim.Adam``, so schedulers and step hooks apply.
+
+    With ``start_from``, training goes on from that model's weights and scaling. They count as epoch 0, and are kept if no
+    epoch validates better.
     """
 
     def __init__(
@@ -77,6 +80,7 @@ class Trainer:
         seed: int = 0,
         device: str | torch.device | None = None,
         shared: bool = True,
+        start_from: Model | None = None,
     ) -> None:
         recipe = resolve(method, dataset.task, settings)
         schedule: Schedule = recipe.build("schedule")
@@ -97,6 +101,10 @@ class Trainer:
             if schedule.swap_features:
                 self.model.swap_features(self.task)
             self.objective.prepare(self.model, self.task)
+        if start_from is not None and any(each.requires_grad for each in self.model.parameters()):
+            self.model.load_state_dict(start_from.state_dict())
+        else:
+            start_from = None  # a rule has just been fitted afresh
         fixed_shapes = not schedule.batch_size and self.world_size == 1
         capturable = self.model.encoder.capturable and self.objective.capturable
         replays = self.device.type == "cuda" and schedule.cuda_graph and fixed_shapes and capturable
@@ -119,6 +127,7 @@ class Trainer:
         self.best_epoch, self._best_weights = 0, self._weights()
         self._batch: Batch | None = None
         self._terms: list[str] = []
+        self._first_score = None if start_from is None else self._validate()
 
     @property
     def last_epoch(self) -> int:
@@ -147,7 +156,8 @@ class Trainer:
             if not math.isfinite(loss := sum(terms.values(), 0.0)):
                 raise InputError(f"the loss became {loss} in epoch {number}; try a lower rate with --set lr=...")
             score, sign = self._validate(), -1 if self.task.lower_is_better else 1
-        if not self.log or sign * score > sign * self.log[self.best_epoch - 1].validation:
+        best = self.log[self.best_epoch - 1].validation if self.best_epoch else self._first_score
+        if best is None or sign * score > sign * best:
             self.best_epoch, self._best_weights = number, self._weights()
         self.log.append(Epoch(number, loss, score, time.perf_counter() - start, terms if len(terms) > 1 else {}))
         return self.log[-1]
