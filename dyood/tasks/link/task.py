@@ -2,34 +2,30 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from dyood.data.dataset import Dataset, Split
 from dyood.data.graph import DynamicGraph
-from dyood.data.negatives import NegativeSampler, ranking_candidates
+from dyood.data.negatives import NegativeSampler
 from dyood.data.periods import whole_snapshots
 from dyood.data.schema import Schema
 from dyood.errors import InputError
 from dyood.model.heads import InnerProduct
 from dyood.model.model import Model
 from dyood.model.protocols import Problem, Samples
-from dyood.model.scorer import Scorer
 from dyood.ops.integers import sorted_unique
 from dyood.ops.states import States
 from dyood.tasks import metrics
 from dyood.tasks.link.predictor import LinkPredictor
-from dyood.tasks.link.ranking import new_partner_metrics
-from dyood.tasks.task import Metrics, Part, Task, figures, groups, in_size, is_cold
+from dyood.tasks.link.report import link_metrics
+from dyood.tasks.task import Metrics, Part, Task, figures, in_size
 
-RANKING_NEGATIVES = 100
-_COUNTS = ("links", "negatives", "ranked_sources")
 # Evaluation negatives are seeded by their snapshot alone, so every method, seed and split meets the same ones.
-_PAIR_SEED, _RANKING_SEED = 1, 2
+_PAIR_SEED = 1
 
 
 class LinkTask(Task):
@@ -105,11 +101,7 @@ class LinkTask(Task):
         )
 
     def report(self, part: Part, model: Model, batch_size: int) -> Metrics:
-        graph = part.samples.graph
-        rows = self._against_negatives(part, Scorer(model, graph, part.samples.states, batch_size))
-        ranked = new_partner_metrics(model, graph, part.snapshots, batch_size)
-        overall = [row["all"] | top for row, top in zip(rows, ranked, strict=True)]
-        report = _averaged(overall) | {group: _averaged([row[group] for row in rows]) for group in ("seen", "cold")}
+        report, overall = link_metrics(part, model, batch_size)
         if self._unfinished and part.snapshots == self.dataset.split.test:
             report["unfinished"] = self._unfinished[-1]
         return report | {"snapshots": self.named(part, overall)}
@@ -123,26 +115,6 @@ class LinkTask(Task):
         if "unfinished" in scores:
             last = scores["snapshots"][-1]["name"]
             yield f"{scores['unfinished']} is plainly unfinished, so the test ends with {last}"
-
-    def _against_negatives(self, part: Part, scorer: Scorer) -> list[dict[str, Metrics]]:
-        z = scorer.embed()
-        logits, cold = scorer.logits(part.samples, z).numpy(), is_cold(part.samples)
-        linked = part.samples.target.numpy() == 1
-        rows = []
-        for time, span in zip(part.snapshots, part.spans(), strict=True):
-            ranks, cold_link = _rank_links(part.samples, time, scorer, z)
-            row = {}
-            for (group, member), ranked in zip(groups(cold[span]).items(), groups(cold_link).values(), strict=True):
-                positive, negative = logits[span][member & linked[span]], logits[span][member & ~linked[span]]
-                row[group] = {
-                    "auc": metrics.auc(positive, negative),
-                    "average_precision": metrics.average_precision(positive, negative),
-                    **metrics.ranking_metrics(ranks[ranked]),
-                    "links": len(positive),
-                    "negatives": len(negative),
-                }
-            rows.append(row)
-        return rows
 
 
 def without_unfinished(dataset: Dataset) -> Dataset:
@@ -159,28 +131,3 @@ def without_unfinished(dataset: Dataset) -> Dataset:
         )
     validated = min(len(validation), whole - 3)
     return replace(dataset, split=Split.of((whole - validated - 1, validated, 1), whole))
-
-
-def _averaged(rows: list[Metrics]) -> Metrics:
-    columns = {name: [row[name] for row in rows] for name in rows[0]}
-    return {name: sum(each) if name in _COUNTS else metrics.mean_of_known(each) for name, each in columns.items()}
-
-
-def _rank_links(samples: Samples, time: int, scorer: Scorer, z: Tensor) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """Each link's rank among its source's negatives, and whether it is cold. Undirected links rank from both ends."""
-    graph = samples.graph
-    first, last = torch.searchsorted(samples.states.time, torch.tensor([time - 1, time])).tolist()
-    row_of = np.empty(graph.num_nodes, np.int64)
-    row_of[samples.states.node[first:last].numpy()] = np.arange(first, last)
-
-    def logits(pairs: Tensor) -> NDArray[np.floating]:
-        return scorer.logits(replace(samples, rows=torch.from_numpy(row_of.take(pairs.numpy()))), z).numpy()
-
-    ranks: list[NDArray[Any]] = [np.empty(0)]
-    cold = [np.empty(0, bool)]
-    rng = np.random.default_rng((_RANKING_SEED, time))
-    for links, owner, sources, targets in ranking_candidates(graph, time, RANKING_NEGATIVES, rng):
-        negative = logits(torch.stack([sources[:, None].expand_as(targets), targets]).flatten(1))
-        ranks.append(metrics.ranks_among(logits(links), negative.reshape(targets.shape)[owner.numpy()]))
-        cold.append((graph.first_seen[links] >= time).any(0).numpy())
-    return np.concatenate(ranks), np.concatenate(cold)
