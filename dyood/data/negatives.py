@@ -31,6 +31,9 @@ class _Pool(NamedTuple):
 class NegativeSampler:
     """Draws one non-link for each link of some snapshots, without repeats; fewer where fewer exist.
 
+    Its draws are the negatives of evaluation, which must stay the same for every run. Training draws among the same
+    candidates on its own device.
+
     ``"active"`` draws among the nodes that have a link in the snapshot, or among all seen so far if those are all
     linked to each other. ``"uniform"`` draws among all nodes seen so far. ``"historical"`` draws earlier links that
     the snapshot lacks. Nothing after a snapshot affects its negatives.
@@ -38,13 +41,14 @@ class NegativeSampler:
     Attributes:
         node, time: the candidate nodes of each snapshot, end to end. Pairs are given as positions in these.
         positives: ``[2, links]``.
+        listed: ``[2, n]`` the candidate pairs of the snapshots where they are few, or historical.
     """
 
     def __init__(self, graph: DynamicGraph, snapshots: range, kind: str = "active") -> None:
         check_choice("negatives", kind, NEGATIVE_KINDS)
         times = [time for time in snapshots if graph.ptr[time] < graph.ptr[time + 1]]
         pools = [_pool(graph, time, kind) for time in times]
-        self._graph = graph
+        self._graph, self.kind = graph, kind
         self._size = np.array([len(pool.nodes) for pool in pools], np.int64)
         self._sources = np.array([pool.sources for pool in pools], np.int64)
         self._first = np.cumsum(self._size) - self._size
@@ -64,7 +68,8 @@ class NegativeSampler:
         self._linked = self._keys(*self.positives.numpy())
         links = np.diff(graph.ptr)[times]
         self._drawn = np.where([pool.listed is None for pool in pools], links, 0)
-        self._listed = self._keys(*positions([pool.listed for pool in pools]))
+        self.listed = torch.from_numpy(positions([pool.listed for pool in pools]))
+        self._listed = self._keys(*self.listed.numpy())
         lengths = np.array([0 if pool.listed is None else pool.listed.shape[1] for pool in pools], np.int64)
         self._listed_pool = np.repeat(np.arange(len(pools)), lengths)
         place_in_pool = np.arange(lengths.sum()) - (np.cumsum(lengths) - lengths)[self._listed_pool]

@@ -41,6 +41,10 @@ class Head(nn.Module):
     def prepare(self, model: Model, task: Task) -> None:
         """Fit any statistics of the training data into buffers, before training."""
 
+    @property
+    def reads_facts(self) -> bool:
+        return type(self).features is not Head.features
+
     def features(self, samples: Samples) -> Tensor | None:
         """``[n, ...]`` inputs other than embeddings, from the graph up to each sample's time."""
         return None
@@ -83,7 +87,8 @@ class Model(nn.Module):
     def inputs(self, graph: DynamicGraph, states: States) -> Tensor:
         """Scaled features of some states. Only these rows leave host memory."""
         states = self.swap(states) if self.swap and self.training else states
-        return self.scaler(graph.inputs(states).to(self.device))
+        x = graph.inputs(states)
+        return self.scaler(x.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else x)
 
     def plan(self, graph: DynamicGraph, states: States, view: DynamicGraph | None = None) -> tuple[Tensor, Plan]:
         """The encoder's two arguments. With a ``view``, it follows that graph's links and keeps this one's features."""
@@ -94,13 +99,9 @@ class Model(nn.Module):
         features = self.head.features(samples) if samples.facts is None else samples.facts
         return None if features is None else features.to(self.device)
 
-    def batch(self, samples: Samples, previous: Batch | None = None) -> Batch:
-        """Move samples to the device. The plan of ``previous`` is kept if it has the very same states."""
-        if previous is not None and previous.samples.states is samples.states:
-            plan = previous.plan
-            x = self.inputs(samples.graph, plan.inputs) if self.swap else previous.x
-        else:
-            x, plan = self.plan(samples.graph, samples.states)
+    def batch(self, samples: Samples) -> Batch:
+        """Plan samples, and move them to the device."""
+        x, plan = self.plan(samples.graph, samples.states)
         rows, target = samples.rows.to(self.device), samples.target.to(self.device)
         return Batch(samples, plan, x, rows, target, self.head_features(samples))
 

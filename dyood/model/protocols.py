@@ -39,7 +39,7 @@ class Problem:
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """Links or nodes to predict, on the CPU.
+    """Links or nodes to predict. They are on the CPU, except in the batches of a ``capturable`` method.
 
     Attributes:
         states: the distinct states that they read. A link of snapshot t + 1 reads its ends at t.
@@ -110,6 +110,18 @@ class Encoding(NamedTuple):
     z: Tensor
     variant: Tensor | None = None
     penalty: Tensor | None = None
+
+
+class Block(Protocol):
+    """Training samples that always read the same states. The first ``fixed`` are the same in every draw."""
+
+    @property
+    def varies(self) -> bool: ...
+
+    @property
+    def fixed(self) -> int: ...
+
+    def draw(self, rng: np.random.Generator) -> Samples: ...
 
 
 class Task(Protocol):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from dyood.data.graph import DynamicGraph
+from dyood.model.memory import fitting_batch_size
 from dyood.model.model import Model
 from dyood.model.protocols import Plan, Samples
 from dyood.ops.states import States
@@ -17,11 +18,13 @@ _SAMPLES_AT_ONCE = 1 << 20
 class Scorer:
     """Embeds some states of a graph, and scores samples on them.
 
-    With a ``batch_size`` it plans that many states at a time and keeps no plan. Without, one plan serves every call.
+    With a ``batch_size`` it plans that many states at a time and keeps no plan. Without, one plan serves every call,
+    if that fits in memory.
     """
 
     def __init__(self, model: Model, graph: DynamicGraph, states: States, batch_size: int = 0) -> None:
-        self.model, self.graph, self.states, self.batch_size = model.eval(), graph, states, batch_size
+        self.model, self.graph, self.states = model.eval(), graph, states
+        self.batch_size = batch_size = batch_size or fitting_batch_size(model, graph, states)
         self._whole = None if 0 < batch_size < len(states.node) else model.plan(graph, states)
 
     def _plans(self) -> Iterator[tuple[Tensor, Plan]]:

@@ -1,6 +1,6 @@
 """What every task is."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from dyood.data.dataset import Dataset
 from dyood.data.graph import DynamicGraph
 from dyood.errors import InputError
 from dyood.model.model import Head, Model
-from dyood.model.protocols import Problem, Samples
+from dyood.model.protocols import Block, Problem, Samples
 from dyood.model.scorer import score
 from dyood.nn.intervention import sample_losses
 from dyood.ops.states import States
@@ -46,6 +46,7 @@ class Task:
     chooses_settings: str | None = None  # the metric that picks a grid's point, if not the main one
     lower_is_better = False  # of those two and of mean_score
     in_percent = False
+    scores_on_device = False
     needs = "a snapshot needs a sample"  # to be scored
 
     problem: Problem
@@ -68,12 +69,20 @@ class Task:
         """An epoch's training samples. ``states`` and all shapes are the same every time."""
         raise NotImplementedError
 
+    def blocks(self, count: int, device: torch.device) -> Sequence[Block] | None:
+        """The training samples in ``count`` blocks that draw on a device, if the task has a way of its own."""
+        return None
+
     def part(self, graph: DynamicGraph, snapshots: range) -> Part:
         raise NotImplementedError
 
     def mean_score(self, part: Part, logits: torch.Tensor) -> float | None:
         """The figure that picks the epoch."""
         raise NotImplementedError
+
+    def scoring(self, part: Part, device: torch.device) -> Callable[[torch.Tensor], torch.Tensor]:
+        """:meth:`mean_score` for logits on a device. With ``scores_on_device`` it reads nothing from there."""
+        return lambda logits: torch.tensor(self.mean_score(part, logits.cpu()), dtype=torch.float64, device=device)
 
     def report(self, part: Part, model: Model, batch_size: int) -> Metrics:
         """The part's metrics, those of ``titles`` among them."""

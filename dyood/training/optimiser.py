@@ -18,7 +18,9 @@ class Adam(torch.optim.Adam):
 
 
 def running_average(model: nn.Module) -> AveragedModel:
-    def move(averages: list[Tensor], weights: list[Tensor], count: Tensor) -> None:
-        torch._foreach_lerp_(averages, weights, _AVERAGE_SPAN / (int(count) + _AVERAGE_SPAN))
+    def move(averages: list[Tensor], weights: list[Tensor], _: Tensor) -> None:
+        # The average's own count is on the CPU, so reading it does not wait for a GPU.
+        torch._foreach_lerp_(averages, weights, _AVERAGE_SPAN / (int(average.n_averaged) + _AVERAGE_SPAN))
 
-    return AveragedModel(model, multi_avg_fn=move)  # type: ignore[arg-type]
+    average = AveragedModel(model, multi_avg_fn=move)  # type: ignore[arg-type]
+    return average

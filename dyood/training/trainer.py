@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -18,26 +19,33 @@ from dyood.data.dataset import Dataset
 from dyood.errors import InputError
 from dyood.methods.registry import DEFAULT_METHOD, Recipe, choose_method, method_parts
 from dyood.methods.settings import Parts, Setting
+from dyood.model.memory import Room, fitting_batch_size
 from dyood.model.model import Model
 from dyood.model.objective import Objective, as_terms
 from dyood.model.protocols import Batch
-from dyood.model.scorer import Scorer
 from dyood.nn import ranks
 from dyood.tasks.task import Task
+from dyood.training.batches import Batches
 from dyood.training.devices import choose_device, seeded, world
 from dyood.training.optimiser import Adam, running_average
-from dyood.training.replay import ReplayedStep
+from dyood.training.replay import Replayed
+from dyood.training.validation import Validation
+
+_SMALLEST_STEP = 512  # samples
 
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """The settings that every method has. A ``batch_size`` of 0 means all samples at once."""
+    """The settings that every method has. docs/reference.md describes them."""
 
     epochs: int = 1000
     patience: int = 50
+    min_gain: float = 0.0
     lr: float = 0.01
     weight_decay: float = 5e-7
     batch_size: int = 0
+    steps: int = 1
+    draws: int = 0
     swap_features: bool = False
     cuda_graph: bool = True
 
@@ -86,11 +94,11 @@ class Trainer:
         schedule: Schedule = recipe.build("schedule")
         self.schedule, self.settings = schedule, recipe.settings
         check_count(0, seed=seed)
-        check_count(1, epochs=schedule.epochs, patience=schedule.patience)
+        check_count(1, epochs=schedule.epochs, patience=schedule.patience, steps=schedule.steps)
         self.method, self.seed, self.device = method, seed, choose_device(device)
         self.rank, self.world_size = world() if shared else (0, 1)
         self.task: Task = recipe.build("task", dataset)
-        self._validation = self.task.validation_part()
+        validation = self.task.validation_part()
 
         with seeded(self.device, seed, 0):
             self.model = recipe.build_model(self.task.problem)
@@ -105,34 +113,54 @@ class Trainer:
             self.model.load_state_dict(start_from.state_dict())
         else:
             start_from = None  # a rule has just been fitted afresh
-        fixed_shapes = not schedule.batch_size and self.world_size == 1
-        capturable = self.model.encoder.capturable and self.objective.capturable
-        replays = self.device.type == "cuda" and schedule.cuda_graph and fixed_shapes and capturable
-        self._step: Callable[[Batch], Tensor] = ReplayedStep(self.step, self.device) if replays else self.step
 
         self.trained = [weight for weight in self.learners.parameters() if weight.requires_grad]
         for weight in self.trained:
             weight.grad = torch.zeros_like(weight)
+        capturable = self.model.encoder.capturable and self.objective.capturable and self.world_size == 1
+        replays = self.device.type == "cuda" and schedule.cuda_graph and capturable
         lr = torch.tensor(schedule.lr, device=self.device) if replays else schedule.lr  # a replay reads it anew
         self.optimiser = Adam(
             [{"params": self.trained}], lr, weight_decay=schedule.weight_decay, fused=True, capturable=replays
         )
+        count, room, place = self._count_batches(), Room(self.device), (self.rank, self.world_size)
+        self._batches = Batches(self.task, self.model, count, schedule.draws, seed, place, capturable, room)
         # Mini-batches leave the last weights noisy, and that noise would choose the epoch.
-        stepwise = schedule.batch_size and schedule.batch_size < len(self.task.draw(np.random.default_rng(0)))
-        self._average = running_average(self.model) if stepwise and self.trained else None
-        validated = self.model if self._average is None else cast(Model, self._average.module)
-        self._scorer = Scorer(validated, self.task.graph, self._validation.samples.states, schedule.batch_size)
+        self._average = running_average(self.model) if count > 1 else None
+        self._validated = self.model if self._average is None else cast(Model, self._average.module)
+        checker = Validation(self.task, validation, self._validated, schedule.batch_size, place, room)
+        self._replayed: Callable[[Callable[..., Tensor]], Callable[..., Tensor]] = lambda work: work
+        if replays:
+            self._replayed = partial(Replayed, device=self.device, pool=torch.cuda.graph_pool_handle())
+        self._score = self._replayed(checker) if checker.replayable and count == 1 else checker
+        self._steps: dict[int | None, Callable[..., Tensor]] = {None: self.step}
 
         self.log: list[Epoch] = []
         self.best_epoch, self._best_weights = 0, self._weights()
-        self._batch: Batch | None = None
         self._terms: list[str] = []
-        self._first_score = None if start_from is None else self._validate()
+        with ranks.shared_batch(self.world_size > 1):
+            self._first_score = None if start_from is None else float(ranks.agreed(self._score()))
+
+    def _count_batches(self) -> int:
+        """At least ``steps``, and as many as the batch size or else the memory asks for."""
+        if not self.trained:
+            return 1
+        samples = self.task.draw(np.random.default_rng(0))
+        size = self.schedule.batch_size or fitting_batch_size(self.model, samples.graph, samples.states, len(samples))
+        return max(
+            math.ceil(len(samples) / size) if size else 1, min(self.schedule.steps, len(samples) // _SMALLEST_STEP)
+        )
 
     @property
     def last_epoch(self) -> int:
-        """Where training stops unless an epoch does better on validation first."""
-        return min(self.schedule.epochs if self.trained else 1, self.best_epoch + self.schedule.patience)
+        """Where training stops, unless validation first gains ``min_gain`` over its last such gain."""
+        sign = -1 if self.task.lower_is_better else 1
+        level, since = -math.inf if self._first_score is None else sign * self._first_score, 0
+        for epoch in self.log if self.schedule.min_gain else ():
+            if sign * epoch.validation > level + self.schedule.min_gain:
+                level, since = sign * epoch.validation, epoch.epoch
+        since = since if self.schedule.min_gain else self.best_epoch
+        return min(self.schedule.epochs if self.trained else 1, since + self.schedule.patience)
 
     def fit(self, *listeners: Callable[[Trainer], None]) -> None:
         """Train to the end, calling the listeners after each epoch, and restore the best epoch's weights."""
@@ -144,41 +172,44 @@ class Trainer:
 
     def run_epoch(self) -> Epoch:
         """One pass over the training samples, then validation."""
-        start, number, terms = time.perf_counter(), len(self.log) + 1, {}
+        start, number, means = time.perf_counter(), len(self.log) + 1, []
         with ranks.shared_batch(self.world_size > 1):
             if self.trained:
                 self.learners.train()
                 with seeded(self.device, self.seed, number) as rng:
                     self.objective.start_epoch(number)
-                    means = torch.stack([self._step(batch) for batch in self.batches(rng)]).mean(0)
+                    steps = [self._take_step(*each) for each in self._batches.epoch(number, rng)]
                     self.objective.end_epoch()
-                terms = dict(zip(self._terms, means.tolist(), strict=True))
-            if not math.isfinite(loss := sum(terms.values(), 0.0)):
-                raise InputError(f"the loss became {loss} in epoch {number}; try a lower rate with --set lr=...")
-            score, sign = self._validate(), -1 if self.task.lower_is_better else 1
+                means = [steps[0] if len(steps) == 1 else torch.stack(steps).mean(0)]
+            # Ranks on different hardware may round differently, but must stop together.
+            *values, score = torch.cat([*means, ranks.agreed(self._score())[None]]).tolist()
+        terms, sign = dict(zip(self._terms, values, strict=True)), -1 if self.task.lower_is_better else 1
+        if not math.isfinite((loss := sum(values, 0.0)) + score):
+            raise InputError(
+                f"the loss became {loss}, and validation {score}, in epoch {number}; try a lower rate with --set lr=..."
+            )
         best = self.log[self.best_epoch - 1].validation if self.best_epoch else self._first_score
         if best is None or sign * score > sign * best:
-            self.best_epoch, self._best_weights = number, self._weights()
+            self.best_epoch = number
+            with torch.no_grad():
+                torch._foreach_copy_(
+                    list(self._best_weights.values()), list(self._validated.state_dict(keep_vars=True).values())
+                )
         self.log.append(Epoch(number, loss, score, time.perf_counter() - start, terms if len(terms) > 1 else {}))
         return self.log[-1]
 
-    def _validate(self) -> float:
-        score = self.task.mean_score(self._validation, self._scorer.logits(self._validation.samples))
-        assert score is not None  # validation_part has checked it
-        # Ranks on different hardware may round differently, but must stop together.
-        return float(ranks.agreed(torch.tensor(score, dtype=torch.float64, device=self.device)))
-
     def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
-        """This rank's part of each batch of one epoch."""
-        samples, size = self.task.draw(rng), self.schedule.batch_size
-        count = math.ceil(len(samples) / size) if size else 1
-        if count == 1 and self.world_size == 1:
-            self._batch = self.model.batch(samples, self._batch)
-            yield self._batch
-            return
-        order = torch.from_numpy(rng.permutation(len(samples)) if count > 1 else np.arange(len(samples)))
-        for index in order.tensor_split(count):
-            yield self.model.batch(samples.take(index.tensor_split(self.world_size)[self.rank]))
+        """This rank's part of each batch of the next epoch."""
+        self.learners.train()
+        return (batch for _, batch in self._batches.epoch(len(self.log) + 1, rng))
+
+    def _take_step(self, block: int | None, batch: Batch) -> Tensor:
+        if block not in self._steps:
+            self._steps[block] = self._replayed(self.step)
+        terms = self._steps[block](batch)
+        if self._average is not None:
+            self._average.update_parameters(self.model)
+        return terms
 
     def step(self, batch: Batch) -> Tensor:
         """One update. Returns the terms of the loss."""
@@ -188,12 +219,10 @@ class Trainer:
         values.sum().backward()
         ranks.sum_gradients(self.trained)
         self.optimiser.step()
-        if self._average is not None:
-            self._average.update_parameters(self.model)
         return values.detach()
 
     def _weights(self) -> dict[str, Tensor]:
-        return {name: tensor.clone() for name, tensor in self._scorer.model.state_dict().items()}
+        return {name: tensor.clone() for name, tensor in self._validated.state_dict().items()}
 
     def _resumable(self) -> nn.Module:
         return nn.ModuleDict({"learners": self.learners, "averaged": self._average or nn.Identity()})
@@ -216,7 +245,8 @@ class Trainer:
         resumable, moments = self._resumable(), {i: under(f"optimiser.{i}.") for i in range(len(self.trained))}
         resumable.load_state_dict({name: state[name] for name in resumable.state_dict()})
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": copy.deepcopy(moments)})
-        self._best_weights, self.best_epoch, self.log = under("best."), int(state["best_epoch"]), []
+        self._best_weights = {name: state[f"best.{name}"].to(self.device, copy=True) for name in self._best_weights}
+        self.best_epoch, self.log = int(state["best_epoch"]), []
         for row, (number, loss, score, seconds) in enumerate(state["log"].tolist()):
             terms = {name: float(column[row]) for name, column in under("terms.").items() if not column[row].isnan()}
             self.log.append(Epoch(int(number), loss, score, seconds, terms))

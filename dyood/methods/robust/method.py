@@ -10,7 +10,6 @@ from dyood.model.objective import Objective
 from dyood.model.protocols import Batch, Problem, Task
 from dyood.nn import ranks
 from dyood.ops.indexing import gather_rows
-from dyood.ops.states import States
 
 
 class RecentRisk(Objective):
@@ -25,7 +24,6 @@ class RecentRisk(Objective):
     def __init__(self, problem: Problem, width: int, *, halvings: float = 0.0) -> None:
         super().__init__(problem, width)
         self.halvings = halvings
-        self._weighted: States | None = None
 
     def prepare(self, model: Model, task: Task) -> None:
         self._steps = task.steps
@@ -35,12 +33,8 @@ class RecentRisk(Objective):
         return ranks.batch_mean(weight * prediction.losses) / ranks.batch_mean(weight) + prediction.regulariser
 
     def _weights(self, batch: Batch) -> Tensor:
-        # Kept while the states stay the same, because a CUDA graph cannot copy from the host.
-        states = batch.samples.states
-        if self._weighted is not states:
-            age = (self._steps.stop - 1 - states.time) / len(self._steps)
-            self._weighted, self._state_weight = states, (0.5 ** (self.halvings * age)).clamp_min(1e-20).to(batch.x)
-        return gather_rows(self._state_weight, batch.rows[0])
+        age = (self._steps.stop - 1 - batch.samples.states.time.to(batch.x)) / len(self._steps)
+        return gather_rows((0.5 ** (self.halvings * age)).clamp_min(1e-20), batch.rows[0])
 
 
 ROBUST = Method(

@@ -20,6 +20,8 @@ from dyood.model.protocols import Problem, Samples
 from dyood.ops.integers import sorted_unique
 from dyood.ops.states import States
 from dyood.tasks import metrics
+from dyood.tasks.link.auc import MeanAuc
+from dyood.tasks.link.blocks import LinkBlock, link_blocks
 from dyood.tasks.link.predictor import LinkPredictor
 from dyood.tasks.link.report import link_metrics
 from dyood.tasks.task import Metrics, Part, Task, figures, in_size
@@ -36,6 +38,7 @@ class LinkTask(Task):
     titles_explained = (
         "P@10, R@10 and NDCG@10: the precision, recall and NDCG of ten new partners among all known nodes."
     )
+    scores_on_device = True
     recorded, in_percent = ("average_precision", "mrr", "hits@10"), True
 
     def __init__(self, dataset: Dataset, *, negatives: str = "active") -> None:
@@ -47,10 +50,10 @@ class LinkTask(Task):
         self.about["negatives"] = "stored" if dataset.negatives else negatives
         self.needs = f"a snapshot needs a link, and an unlinked pair for the {negatives} negatives"
         self._sampler = NegativeSampler(graph, range(self.steps.start + 1, train.stop), negatives)
-        self._states = States(self._sampler.node, self._sampler.time - 1)
         if not self._sampler.positives.numel():
             raise InputError("the training snapshots after the first have no links to learn from; change --split")
-        if not self._sampler.draw(np.random.default_rng(0)).numel():
+        (self._whole,) = self._blocks(1, torch.device("cpu"))
+        if len(self._whole.target) == self._whole.fixed:
             raise InputError(
                 f"there are no {negatives} negatives: in every training snapshot, each candidate pair is linked. "
                 "A complete graph leaves nothing to predict; a shorter step with --every may help."
@@ -63,20 +66,16 @@ class LinkTask(Task):
         return States(keys % graph.num_nodes, keys // graph.num_nodes)
 
     def draw(self, rng: np.random.Generator) -> Samples:
-        positives, negatives = self._sampler.positives, self._sampler.draw(rng)
-        rows = torch.cat([positives, negatives], dim=1)
-        target = torch.zeros(rows.shape[1])
-        target[: positives.shape[1]] = 1
-        return Samples(self.graph, self._states, rows, target, self._environments(negatives, rng))
+        return self._whole.draw(rng)
 
-    def _environments(self, negatives: Tensor, rng: np.random.Generator) -> Tensor | None:
-        """The links' groups, then for each negative the group of a random link of its snapshot."""
-        if self.graph.environment is None:
-            return None
-        ptr, time = np.array(self.graph.ptr), self._sampler.time[negatives[0]].numpy()
-        donors = torch.from_numpy(rng.integers(ptr[time], ptr[time + 1]))
-        own = self.graph.environment[ptr[self.steps.start + 1] : ptr[self.steps.stop + 1]]
-        return torch.cat([own, self.graph.environment[donors]])
+    def blocks(self, count: int, device: torch.device) -> list[LinkBlock]:
+        return [self._whole] if count == 1 and device.type == "cpu" else self._blocks(count, device)
+
+    def _blocks(self, count: int, device: torch.device) -> list[LinkBlock]:
+        graph = self.graph
+        links = slice(graph.ptr[self.steps.start + 1], graph.ptr[self.steps.stop + 1])
+        environment = None if graph.environment is None else graph.environment[links]
+        return link_blocks(graph, self._sampler, environment, count, device)
 
     def part(self, graph: DynamicGraph, snapshots: range) -> Part:
         stored = self.dataset.negatives.get("graph" if graph is self.graph else "shifted")
@@ -95,10 +94,12 @@ class LinkTask(Task):
         return Part(samples, snapshots, sizes.cumsum(0).tolist())
 
     def mean_score(self, part: Part, logits: Tensor) -> float | None:
-        scores, linked = logits.numpy(), part.samples.target.numpy() == 1
-        return metrics.mean_of_known(
-            metrics.auc(scores[span][linked[span]], scores[span][~linked[span]]) for span in part.spans()
-        )
+        metrics.check_scores(logits.numpy())
+        auc = MeanAuc(part, logits.device)
+        return float(auc(logits)) if auc.defined else None
+
+    def scoring(self, part: Part, device: torch.device) -> MeanAuc:
+        return MeanAuc(part, device)
 
     def report(self, part: Part, model: Model, batch_size: int) -> Metrics:
         report, overall = link_metrics(part, model, batch_size)
