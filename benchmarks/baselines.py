@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dyood.nn import DisentangledEncoder
+from dyood.nn import DisentangledAttentionLayer, DisentangledEncoder
 from dyood.nn.attention import time_encoding
 
 
@@ -64,15 +64,20 @@ def laplacian(weight: Tensor, pairs: Tensor, basis: Tensor, scatter: bool = Fals
     return basis.square().sum(0) - 2 * coefficient @ (basis.index_select(0, u) * basis.index_select(0, v))
 
 
+def attention_layer(layer: DisentangledAttentionLayer, h: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
+    """The layer's own weights, applied to [T, N, width] states."""
+    bias = layer.bias + time_encoding(len(h), layer.time_size, h) @ layer.time_weight
+    parts = (h @ weight + table[:, None] for weight, table in zip(layer.state_weight, bias, strict=True))
+    sums = attention(*(part.view(-1, layer.heads, layer.width // layer.heads) for part in parts), *pairs)
+    z_inv = _feed_forward(layer.feed_forward, h + layer.feature_mask.softmax(0) * sums[0].view(h.shape))
+    return z_inv, _feed_forward(layer.feed_forward, sums[1].view(h.shape))
+
+
 def encode_all_states(encoder: DisentangledEncoder, x: Tensor, steps: int, pairs: Tensor) -> tuple[Tensor, Tensor]:
     """The encoder's own weights, applied to every one of the [steps * N] states."""
     h = encoder.embed(x).expand(steps, -1, -1)
     for layer in encoder.layers:
-        bias = layer.bias + time_encoding(steps, layer.time_size, h) @ layer.time_weight
-        parts = (h @ weight + table[:, None] for weight, table in zip(layer.state_weight, bias, strict=True))
-        sums = attention(*(part.view(-1, layer.heads, layer.width // layer.heads) for part in parts), *pairs)
-        z_inv = _feed_forward(layer.feed_forward, h + layer.feature_mask.softmax(0) * sums[0].view(h.shape))
-        z_var = _feed_forward(layer.feed_forward, sums[1].view(h.shape))
+        z_inv, z_var = attention_layer(layer, h, pairs)
         h = (z_inv + z_var).relu()
     return z_inv.flatten(0, 1), z_var.detach().flatten(0, 1)
 

@@ -1,9 +1,11 @@
 // The CPU kernels. The build compiles this file once per instruction set.
 #include "attention/cpu_backward.h"
 #include "attention/cpu_forward.h"
+#include "edge_attention/cpu.h"
 #include "feed_forward/cpu.h"
 #include "kmeans/cpu.h"
 #include "laplacian/cpu.h"
+#include "linear/cpu.h"
 #include "link_intervention/cpu.h"
 #include "node_intervention/cpu.h"
 #include "pair_dot/cpu.h"
@@ -14,6 +16,7 @@ namespace dyood::DYOOD_BACKEND {
 
 template <class T> void export_for(Export add) {
   add(DYOOD_KERNEL(attention_forward, T)), add(DYOOD_KERNEL(attention_backward, T));
+  add(DYOOD_KERNEL(edge_attention_forward, T)), add(DYOOD_KERNEL(edge_attention_backward, T));
   add(DYOOD_KERNEL(feed_forward_forward, T)), add(DYOOD_KERNEL(feed_forward_backward, T));
   add(DYOOD_KERNEL(laplacian_forward, T)), add(DYOOD_KERNEL(laplacian_backward, T));
   add(DYOOD_KERNEL(link_intervention_forward, T)), add(DYOOD_KERNEL(link_intervention_backward, T));
@@ -25,6 +28,8 @@ template <class T> void export_for(Export add) {
 
 void export_kernels(Export add) {
   export_for<float>(add), export_for<double>(add);
+  add(DYOOD_KERNEL(group_edges, int32_t));
+  add(DYOOD_KERNEL(linear_forward, float)), add(DYOOD_KERNEL(linear_backward, float));
   add(DYOOD_KERNEL(pair_walks, float));
 }
 

@@ -1,5 +1,6 @@
 // The GPU kernels. nvcc compiles this file, and so does the host's compiler, for the emulator that the tests use.
 #include "attention/gpu.cuh"
+#include "edge_attention/gpu.cuh"
 #include "feed_forward/gpu.cuh"
 #include "laplacian/gpu.cuh"
 #include "link_intervention/gpu.cuh"
@@ -13,6 +14,7 @@ template <class T> void export_attention(Export add) {
 
 void export_kernels(Export add) {
   export_attention<float>(add), export_attention<nv_bfloat16>(add), export_attention<half>(add);
+  add(DYOOD_KERNEL(edge_attention_forward, float)), add(DYOOD_KERNEL(edge_attention_backward, float));
   add(DYOOD_KERNEL(feed_forward_forward, float)), add(DYOOD_KERNEL(feed_forward_backward, float));
   add(DYOOD_KERNEL(laplacian_forward, float)), add(DYOOD_KERNEL(laplacian_backward, float));
   add(DYOOD_KERNEL(link_intervention_forward, float)), add(DYOOD_KERNEL(link_intervention_backward, float));

@@ -3,6 +3,7 @@
 from dyood.nn.attention import DisentangledAttentionLayer, DisentangledEncoder
 from dyood.nn.augmentation import GraphViews, SpectralAugmentation
 from dyood.nn.contrastive import ContrastiveLoss
+from dyood.nn.conv import DisentangledConv
 from dyood.nn.environments import EnvironmentInference, EnvironmentLoss
 from dyood.nn.intervention import InterventionLoss
 from dyood.nn.spectral.candidates import CandidatePairs, candidate_pairs
@@ -13,6 +14,7 @@ __all__ = [
     "CandidatePairs",
     "ContrastiveLoss",
     "DisentangledAttentionLayer",
+    "DisentangledConv",
     "DisentangledEncoder",
     "Eigenpairs",
     "EnvironmentInference",

@@ -1,7 +1,7 @@
 """Disentangled attention over dynamic neighbourhoods."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +15,7 @@ from dyood.ops.indexing import gather_rows, sum_by_group
 from dyood.ops.library import Gradients, Operator, Tensors
 from dyood.ops.neighborhood import Neighborhood
 from dyood.ops.schedule import CPU_FIELDS, GPU_FIELDS, Spans
+from dyood.ops.softmax import softmax_by_group
 
 _LARGEST_GPU_HEAD = 128
 
@@ -90,25 +91,48 @@ def disentangled_attention_reference(
     return _reference(q, k, v, bias, q.shape[-1], hood.spans, hood.schedule, hood.sizes)
 
 
+class AttentionWeights(NamedTuple):
+    """The weights of P attended pairs. Those of one query and head add up to 1.
+
+    Attributes:
+        pairs: ``[2, P]`` (key row, query row). In the ``[T, N]`` form, state (u, t) is row ``t * N + u``.
+        edge_id: ``[P]`` the position in ``edge_index`` of each pair's edge.
+        invariant, variant: ``[P, heads]``.
+    """
+
+    pairs: Tensor
+    edge_id: Tensor
+    invariant: Tensor
+    variant: Tensor
+
+
+def attention_weights(q: Tensor, k: Tensor, hood: Neighborhood, bias: Tensor | None = None) -> AttentionWeights:
+    """The weights that :func:`disentangled_attention` uses and never stores, in plain torch."""
+    edge, query, weights = _weights(q, k, bias, q.shape[-1], hood.spans, hood.sizes[0])
+    pairs = torch.stack([hood.spans.key_row[edge], query])
+    return AttentionWeights(pairs, hood.edge_id[hood.spans.bias_row[edge]], *weights)
+
+
+def _weights(
+    q: Tensor, k: Tensor, bias: Tensor | None, head_size: int, spans: Spans, pairs: int
+) -> tuple[Tensor, Tensor, Tensors]:
+    """Each pair's edge and query row, and its weights under both softmaxes."""
+    edge, query = spans.pairs(pairs)
+    queries, keys = (cast(tensor.flatten(0, -3), widened(q.dtype)) for tensor in (q, k))
+    score = (gather_rows(queries, query) * gather_rows(keys, spans.key_row[edge])).sum(-1) / head_size**0.5
+    if bias is not None:
+        score = score + gather_rows(bias, spans.bias_row[edge])
+    return edge, query, [softmax_by_group(signed, query, queries.shape[0]) for signed in (score, -score)]
+
+
 def _reference(
     q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, head_size: int, index: Tensors, _: Tensors, sizes: list[int]
 ) -> tuple[Tensor, Tensor]:
     spans = Spans(*index)
-    edge, query = spans.pairs(sizes[0])
-    queries, keys, values = (cast(tensor.flatten(0, -3), widened(q.dtype)) for tensor in (q, k, v))
-    keys, values = gather_rows(keys, spans.key_row[edge]), gather_rows(values, spans.key_row[edge])
-    score = (gather_rows(queries, query) * keys).sum(-1) / head_size**0.5
-    if bias is not None:
-        score = score + gather_rows(bias, spans.bias_row[edge])
-
-    def attend(score: Tensor) -> Tensor:
-        blank = score.detach().new_zeros(queries.shape[:2])
-        top = blank.scatter_reduce(0, query[:, None].expand_as(score), score.detach(), "amax", include_self=False)
-        power = (score - top[query]).exp()
-        weight = power / gather_rows(sum_by_group(power, query, len(queries)), query)
-        return cast(sum_by_group(weight[..., None] * values, query, len(queries)).reshape(q.shape), q.dtype)
-
-    return attend(score), attend(-score)
+    edge, query, weights = _weights(q, k, bias, head_size, spans, sizes[0])
+    values, rows = gather_rows(cast(v.flatten(0, -3), widened(q.dtype)), spans.key_row[edge]), q.shape[:-2].numel()
+    z_inv, z_var = (sum_by_group(weight[..., None] * values, query, rows).reshape(q.shape) for weight in weights)
+    return cast(z_inv, q.dtype), cast(z_var, q.dtype)
 
 
 def _normaliser(q: Tensor, spans: Tensors) -> Tensor:

@@ -1,0 +1,42 @@
+"""Checks that modules make at each call, in forms that compile."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules import module as hooks
+
+from dyood.errors import InputError
+from dyood.ops import native
+
+
+def require(valid: Tensor, message: str, values: Tensor | None = None) -> None:
+    """Raise unless all of ``valid`` holds, naming the first of ``values`` that fails.
+
+    Compiled code and CUDA graphs cannot read the answer, so they assert it on the device.
+    """
+    if torch.compiler.is_compiling() or native.capturing(valid) or valid.is_meta:
+        torch._assert_async(valid.all(), message)
+    elif not torch.func.debug_unwrap(valid).all():  # under vmap, the whole batch is checked
+        named = values is not None and not torch._C._are_functorch_transforms_active()
+        raise InputError(f"{message}, got {values[~valid][0].item():g}" if named else message)  # type: ignore[index]
+
+
+def is_plain(module: nn.Module, kind: type[nn.Module]) -> bool:
+    """Whether reading a module's weights can stand for calling it: it is just that class, and nothing hooks into it."""
+    return (
+        type(module) is kind
+        and "forward" not in module.__dict__
+        and type(module.weight) in (nn.Parameter, Tensor, torch._subclasses.FakeTensor)
+        and not (module._forward_hooks or module._forward_pre_hooks)
+        and not (module._backward_hooks or module._backward_pre_hooks)
+        and not (hooks._global_forward_hooks or hooks._global_forward_pre_hooks)
+        and not (hooks._global_backward_hooks or hooks._global_backward_pre_hooks)
+    )
+
+
+def reset_children(module: nn.Module) -> None:
+    """Reset the submodules, whatever has been put in their places."""
+    for child in module.children():
+        if callable(reset := getattr(child, "reset_parameters", None)):
+            reset()
+        else:
+            reset_children(child)
