@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from dyood.errors import InputError
+from dyood.nn.guards import Stateless
 from dyood.nn.randomness import draw_uniform
 from dyood.nn.spectral.budget import project_onto_budget, projected_ascent
 from dyood.nn.spectral.candidates import CandidatePairs, candidate_pairs
+from dyood.nn.spectral.edge_lists import edges_by_graph
 from dyood.nn.spectral_distance import SpectralDistance
 
 
@@ -35,15 +38,21 @@ class GraphViews:
         noise = draw_uniform(*self.probability.shape, generator=generator, device=self.probability.device)
         return noise < self.probability
 
-    def sample(self, generator: torch.Generator | None = None) -> list[Tensor]:
-        """A fresh ``edge_index`` for each view, with the input's node ids and each edge in both directions."""
-        return [self.candidates.edge_index(flips) for flips in self.sample_flips(generator)]
+    def sample(self, generator: torch.Generator | None = None) -> list[Any]:
+        """A fresh ``edge_index`` for each view, with the input's node ids and each edge in both directions.
+
+        A graph that was given weights gets ``(edge_index, edge_weight)`` for each view.
+        """
+        graph, drawn = self.candidates, self.sample_flips(generator)
+        if graph.weight is None:
+            return [graph.edge_index(flips) for flips in drawn]
+        return [(graph.edge_index(flips), graph.edge_weight(flips)) for flips in drawn]
 
     def to(self, device: torch.device | str) -> GraphViews:
         return GraphViews(self.candidates.to(device), self.probability.to(device))
 
 
-class SpectralAugmentation(nn.Module):
+class SpectralAugmentation(Stateless):
     """Learned edge flips, from "Mitigating Dynamic Graph Distribution Shifts via Spectral Augmentation" (DSPA).
 
     Projected gradient ascent raises ``Var_k distance(probability_k)`` (Eq. 5), the variance over the views of the
@@ -108,14 +117,28 @@ class SpectralAugmentation(nn.Module):
         self.uniform, self.exact = uniform, exact
 
     def forward(
-        self, edge_index: Tensor, *, side: Tensor | None = None, generator: torch.Generator | None = None
-    ) -> list[Tensor]:
+        self,
+        edge_index: Tensor,
+        *,
+        side: Tensor | None = None,
+        batch: Tensor | None = None,
+        edge_weight: Tensor | None = None,
+        generator: torch.Generator | None = None,
+    ) -> list[Any]:
         """Fit, and draw one ``edge_index`` per view. To draw repeatedly from one graph, keep the result of ``fit``."""
-        return self.fit(edge_index, side=side, generator=generator).sample(generator)
+        return self.fit(edge_index, side=side, batch=batch, edge_weight=edge_weight, generator=generator).sample(
+            generator
+        )
 
     @torch.inference_mode(False)
     def fit(
-        self, edge_index: Tensor, *, side: Tensor | None = None, generator: torch.Generator | None = None
+        self,
+        edge_index: Tensor,
+        *,
+        side: Tensor | None = None,
+        batch: Tensor | None = None,
+        edge_weight: Tensor | None = None,
+        generator: torch.Generator | None = None,
     ) -> GraphViews:
         """Learn the flip probabilities of one graph, on its device.
 
@@ -123,10 +146,22 @@ class SpectralAugmentation(nn.Module):
             edge_index: ``[2, E]``, in any order, with one or both directions of each edge.
             side: ``[N]`` booleans that tell the two kinds of node of a bipartite graph apart. It is needed only if the
                 graph is disconnected and neither kind is numbered before the other.
+            batch: ``[N]`` the graph of each node, as in PyG. Each graph is fitted alone, with its own budget.
+            edge_weight: ``[E]`` positive weights, which the spectra follow; see :func:`candidate_pairs`.
             generator: source of all randomness, on any device; torch's global one by default.
         """
+        if batch is not None:
+            graphs = edges_by_graph(edge_index, edge_weight, batch)
+            fitted = [self.fit(edges, side=side, edge_weight=weight, generator=generator) for edges, weight in graphs]
+            probability = torch.cat([views.probability for views in fitted], dim=1)
+            return GraphViews(CandidatePairs.join([views.candidates for views in fitted]), probability)
         candidates = candidate_pairs(
-            edge_index, self.non_edge_ratio, keep_bipartite=self.keep_bipartite, side=side, generator=generator
+            edge_index,
+            self.non_edge_ratio,
+            keep_bipartite=self.keep_bipartite,
+            side=side,
+            edge_weight=edge_weight,
+            generator=generator,
         )
         budget = self.ratio * int(candidates.is_edge.sum())
         if self.uniform or budget == 0:

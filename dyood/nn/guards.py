@@ -7,13 +7,18 @@ from torch.nn.modules import module as hooks
 from dyood.errors import InputError
 from dyood.ops import native
 
+# Quantised and sharded weights are other subclasses, with arithmetic of their own.
+_PLAIN_WEIGHTS = (nn.Parameter, Tensor, torch._subclasses.FakeTensor, type(None))
+
+
+def readable(tensor: Tensor) -> bool:
+    """Whether Python can branch on a tensor's values, which compiled code and CUDA graphs cannot."""
+    return not (torch.compiler.is_compiling() or native.capturing(tensor) or tensor.is_meta)
+
 
 def require(valid: Tensor, message: str, values: Tensor | None = None) -> None:
-    """Raise unless all of ``valid`` holds, naming the first of ``values`` that fails.
-
-    Compiled code and CUDA graphs cannot read the answer, so they assert it on the device.
-    """
-    if torch.compiler.is_compiling() or native.capturing(valid) or valid.is_meta:
+    """Raise unless all of ``valid`` holds, naming the first of ``values`` that fails, or assert it on the device."""
+    if not readable(valid):
         torch._assert_async(valid.all(), message)
     elif not torch.func.debug_unwrap(valid).all():  # under vmap, the whole batch is checked
         named = values is not None and not torch._C._are_functorch_transforms_active()
@@ -25,12 +30,19 @@ def is_plain(module: nn.Module, kind: type[nn.Module]) -> bool:
     return (
         type(module) is kind
         and "forward" not in module.__dict__
-        and type(module.weight) in (nn.Parameter, Tensor, torch._subclasses.FakeTensor)
+        and type(module._parameters.get("weight")) in _PLAIN_WEIGHTS
         and not (module._forward_hooks or module._forward_pre_hooks)
         and not (module._backward_hooks or module._backward_pre_hooks)
         and not (hooks._global_forward_hooks or hooks._global_forward_pre_hooks)
         and not (hooks._global_backward_hooks or hooks._global_backward_pre_hooks)
     )
+
+
+class Stateless(nn.Module):
+    """A module that learns nothing. Code that resets each module of a model can reset it too."""
+
+    def reset_parameters(self) -> None:
+        pass
 
 
 def reset_children(module: nn.Module) -> None:

@@ -1,16 +1,17 @@
 """How far edge flips move a graph's spectrum."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from dyood.checks import check_same_device, check_shape
+from dyood.nn.guards import Stateless
 from dyood.nn.spectral.candidates import CandidatePairs
 from dyood.nn.spectral.component_modes import ComponentModes
 from dyood.nn.spectral.spectrum import dense_laplacian, laplacian_eigenpairs
 from dyood.ops import PairIndex, laplacian_quadratic_form
 
 
-class SpectralDistance(nn.Module):
+class SpectralDistance(Stateless):
     """Relative change of the normalised Laplacian's eigenvalues under edge flips (DSPA, Eq. 4 and Proposition 1).
 
     ``distance_k = |lambda(A + (1 - 2A) * probability_k) - lambda(A)| / |lambda(A)|``, in the Euclidean norm.
@@ -46,10 +47,12 @@ class SpectralDistance(nn.Module):
         self.modes, basis, device = None, None, candidates.pairs.device
         if not exact:
             self.modes = ComponentModes(candidates, dtype).to(device)
-            basis = laplacian_eigenpairs(self.modes.large_edges, len(candidates.nodes), rank, dtype).vectors.to(device)
+            edges, weights = self.modes.large_edges, self.modes.large_weights
+            basis = laplacian_eigenpairs(edges, len(candidates.nodes), rank, dtype, weights).vectors.to(device)
         self.register_buffer("basis", basis)
         # Measured as the views are, so that rounding leaves no distance when nothing flips.
-        self.register_buffer("original", self._spectrum(candidates.is_edge.to(dtype)[None])[0])
+        no_flips = torch.zeros(1, len(candidates), dtype=dtype, device=device)
+        self.register_buffer("original", self._spectrum(candidates.weights(no_flips))[0])
 
     def forward(self, probability: Tensor) -> Tensor:
         """``[K]`` distances for ``[K, C]`` flip probabilities or boolean flips, differentiable in the former."""

@@ -155,3 +155,39 @@ def test_cuda_inputs_give_cuda_views():
     views = fit(edges.cuda(), steps=2)
     torch.testing.assert_close(views.probability.cpu(), fit(edges, steps=2).probability, atol=1e-3, rtol=0)
     assert all(view.is_cuda for view in views.sample(seeded()) + views.sample())
+
+
+def test_each_graph_of_a_batch_gets_its_own_flips_and_budget():
+    graphs = [random_graph(20, 30), random_graph(20, 90) + 20, torch.tensor([[60], [60]])]
+    shuffle, batch = torch.randperm(70), torch.empty(70, dtype=torch.long)
+    batch[shuffle] = torch.arange(70) // 20
+    edges = shuffle[torch.cat(graphs, 1)]
+    views = SpectralAugmentation().fit(edges, batch=batch, generator=seeded())
+    source, target = batch[views.candidates.nodes[views.candidates.pairs]]
+    assert torch.equal(source, target)
+    assert links(views.candidates.edge_index(torch.zeros(len(source), dtype=torch.bool))) == links(edges)
+    assert len(candidate_pairs(edges, batch=batch)) == len(source)
+    for graph in (0, 1):
+        budget = 0.2 * views.candidates.is_edge[source == graph].sum()
+        torch.testing.assert_close(views.probability[:, source == graph].sum(1), budget.expand(4), rtol=1e-3, atol=0)
+    assert SpectralAugmentation()(edges[:, :0], batch=batch)[0].shape == (2, 0)
+    with pytest.raises(InputError, match="joins two graphs"):
+        SpectralAugmentation()(edges, batch=torch.arange(70))
+
+
+@pytest.mark.parametrize(("nodes", "edges"), [(20, 40), (100, 200), (600, 2400)])
+def test_the_spectrum_and_the_views_follow_the_weights(nodes, edges):
+    edge_index = random_graph(nodes, edges).sort(0).values.unique(dim=1)
+    weight = (2 * torch.randn(edge_index.shape[1])).sigmoid()
+    adjacency = torch.zeros(nodes, nodes).index_put_(tuple(edge_index), weight)
+    adjacency = adjacency.maximum(adjacency.T)
+    plain = adjacency.clone().fill_diagonal_(0)
+    scale = plain.sum(1).clamp_min(1e-30).rsqrt()
+    expected = torch.linalg.eigvalsh(torch.eye(nodes) - scale[:, None] * plain * scale)
+    original = SpectralDistance(candidate_pairs(edge_index, edge_weight=weight), rank=8).original
+    assert (original[:, None] - expected).abs().amin(1).max() < 1e-4
+    view, view_weight = SpectralAugmentation(steps=1, rank=8)(edge_index, edge_weight=weight)[0]
+    old, mean = adjacency[tuple(view)], plain[plain > 0].mean()
+    torch.testing.assert_close(view_weight, torch.where(old > 0, old, mean))
+    with pytest.raises(InputError, match="edge_weight must be positive"):
+        candidate_pairs(edge_index, edge_weight=-weight)

@@ -1,8 +1,9 @@
 """The eigenvectors that are cheap to hold for every component of a graph."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from dyood.nn.guards import Stateless
 from dyood.nn.spectral.candidates import CandidatePairs
 from dyood.nn.spectral.components import component_roots
 from dyood.ops.indexing import gather_rows, sum_by_group
@@ -10,14 +11,14 @@ from dyood.ops.indexing import gather_rows, sum_by_group
 SMALL_COMPONENT = 32
 
 
-class ComponentModes(nn.Module):
+class ComponentModes(Stateless):
     """Rayleigh quotients at all eigenvectors of each small component, and at the null vector of each larger one.
 
     An eigenvector is zero outside its component, so it is stored as one term ``u(a) u(b)`` for each candidate pair
     within that component. A pair between two components acts through the degrees alone.
 
     Attributes:
-        large_edges: ``[2, E]`` the edges of the components of over ``SMALL_COMPONENT`` nodes, on the CPU.
+        large_edges, large_weights: the edges of the components of over ``SMALL_COMPONENT`` nodes, on the CPU.
     """
 
     pairs: Tensor
@@ -31,11 +32,12 @@ class ComponentModes(nn.Module):
         pairs, is_edge, self.num_nodes = candidates.pairs.cpu(), candidates.is_edge.cpu(), len(candidates.nodes)
         edges = pairs[:, is_edge]
         _, component, sizes = component_roots(edges, self.num_nodes).unique(return_inverse=True, return_counts=True)
-        degree = edges.flatten().bincount(minlength=self.num_nodes).to(dtype)
+        weight = candidates.weights(candidates.is_edge.new_zeros((), dtype=dtype)).cpu()
+        degree = sum_by_group(weight.repeat(2), pairs.flatten(), self.num_nodes)
         place = component.argsort(stable=True).argsort() - (sizes.cumsum(0) - sizes)[component]
         owner, large = component[pairs[0]], sizes > SMALL_COMPONENT
         within = owner == component[pairs[1]]
-        self.large_edges = pairs[:, is_edge & large[owner]]
+        self.large_edges, self.large_weights = pairs[:, is_edge & large[owner]], weight[is_edge & large[owner]]
 
         (chosen,) = torch.where(within & large[owner])
         null_vector = (degree / sum_by_group(degree, component, len(sizes))[component]).sqrt()
@@ -46,7 +48,7 @@ class ComponentModes(nn.Module):
             (chosen,) = torch.where(within & alike[owner])
             block, (a, b) = (alike.cumsum(0) - 1)[owner[chosen]], place[pairs[:, chosen]]
             adjacency = torch.zeros(int(alike.sum()), size, size, dtype=dtype)
-            adjacency[block, a, b] = adjacency[block, b, a] = is_edge[chosen] * degree[pairs[:, chosen]].prod(0).rsqrt()
+            adjacency[block, a, b] = adjacency[block, b, a] = weight[chosen] * degree[pairs[:, chosen]].prod(0).rsqrt()
             vectors = torch.linalg.eigh(-adjacency).eigenvectors
             modes = self.count + size * block[:, None] + torch.arange(size)
             products = vectors[block, a] * vectors[block, b]

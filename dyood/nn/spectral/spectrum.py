@@ -9,6 +9,7 @@ from torch.nn.functional import embedding_bag
 from dyood.checks import check_index, check_shape
 from dyood.errors import InputError
 from dyood.nn.spectral.components import component_roots
+from dyood.nn.spectral.edge_lists import distinct_edges, read_weights
 from dyood.nn.spectral.subspace_iteration import top_eigenpairs
 
 MAX_DENSE_NODES = 6_000
@@ -41,7 +42,11 @@ def dense_laplacian(pairs: Tensor, weight: Tensor, num_nodes: int) -> Tensor:
 
 @torch.autocast("cpu", enabled=False)
 def laplacian_eigenpairs(
-    edge_index: Tensor, num_nodes: int, rank: int = 128, dtype: torch.dtype = torch.float32
+    edge_index: Tensor,
+    num_nodes: int,
+    rank: int = 128,
+    dtype: torch.dtype = torch.float32,
+    edge_weight: Tensor | None = None,
 ) -> Eigenpairs:
     """Up to ``rank`` eigenpairs of ``I - D^-1/2 A D^-1/2``, from both ends of its non-zero spectrum.
 
@@ -57,6 +62,7 @@ def laplacian_eigenpairs(
         num_nodes: number of rows of the vectors.
         rank: bound on the number of pairs.
         dtype: float32 or float64.
+        edge_weight: ``[E]`` positive weights. A repeated edge weighs their mean.
 
     Example:
         >>> triangle_and_edge = torch.tensor([[0, 1, 2, 3], [1, 2, 0, 4]])
@@ -68,7 +74,10 @@ def laplacian_eigenpairs(
     if rank < 1:
         raise InputError(f"rank must be at least 1, got {rank}")
     source, target = edge_index.cpu().long()
-    keys = (torch.minimum(source, target) * num_nodes + torch.maximum(source, target))[source != target].unique()
+    keys = (torch.minimum(source, target) * num_nodes + torch.maximum(source, target))[source != target]
+    given = read_weights(edge_index, edge_weight)
+    keys, weight = distinct_edges(keys, None if given is None else given[source != target])
+    weight = torch.ones(len(keys), dtype=dtype) if weight is None else weight.to(dtype)
     edges = torch.stack([keys // num_nodes, keys % num_nodes])
 
     root = component_roots(edges, num_nodes)
@@ -79,9 +88,10 @@ def laplacian_eigenpairs(
     start = 0
     for component, count in zip(roots, counts, strict=False):
         (members,) = torch.where(root == component)
-        local_edges = torch.searchsorted(members, edges[:, edge_root == component].contiguous())
+        inside = edge_root == component
+        local_edges = torch.searchsorted(members, edges[:, inside].contiguous())
         columns = slice(start, start := start + count)
-        values[columns], vectors[members, columns] = _both_ends(local_edges, len(members), count, dtype)
+        values[columns], vectors[members, columns] = _both_ends(local_edges, weight[inside], len(members), count)
     values, order = values.sort(stable=True)
     return Eigenpairs(values.to(edge_index.device), vectors.index_select(1, order).to(edge_index.device))
 
@@ -97,20 +107,20 @@ def _share_rank(available: Tensor, rank: int) -> list[int]:
     return [count for count in bounds.diff(prepend=bounds.new_zeros(1)).tolist() if count]
 
 
-def _both_ends(edges: Tensor, num_nodes: int, count: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+def _both_ends(edges: Tensor, weight: Tensor, num_nodes: int, count: int) -> tuple[Tensor, Tensor]:
     """``count`` non-zero eigenpairs of a connected graph."""
     num_high = count // 2
     num_low = count - num_high
     if num_nodes <= max(_ITERATIVE_FROM_NODES, 4 * count):
-        values, vectors = torch.linalg.eigh(dense_laplacian(edges, torch.ones(edges.shape[1], dtype=dtype), num_nodes))
+        values, vectors = torch.linalg.eigh(dense_laplacian(edges, weight, num_nodes))
         chosen = torch.cat([torch.arange(1, 1 + num_low), torch.arange(num_nodes - num_high, num_nodes)])
         return values[chosen], vectors[:, chosen]
 
     row, order = edges.flatten().sort(stable=True)
     column = edges.flip(0).flatten()[order]
-    degree = row.bincount()
-    offsets, root_degree = degree.cumsum(0) - degree, degree.to(dtype).sqrt()
-    entries = 1 / (root_degree[row] * root_degree[column])
+    links, weight = row.bincount(), weight.repeat(2)[order]
+    offsets, root_degree = links.cumsum(0) - links, row.bincount(weight).sqrt()
+    entries = weight / (root_degree[row] * root_degree[column])
 
     def end_of_spectrum(sign: int, count: int, known: Tensor) -> tuple[Tensor, Tensor]:
         signed = sign * entries
