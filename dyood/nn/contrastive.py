@@ -3,14 +3,15 @@
 import math
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from dyood.checks import check_floating, check_same_device, check_shape
 from dyood.errors import InputError
+from dyood.nn.guards import Stateless
 from dyood.nn.randomness import draw_uniform
 
 
-class ContrastiveLoss(nn.Module):
+class ContrastiveLoss(Stateless):
     """InfoNCE between each node and itself in each view (DSPA's contrastive loss).
 
     ``loss = mean_{k, i} -log(exp(s_kii) / sum_j exp(s_kij))``, with ``s_kij = cos(anchor_i, views_kj) / temperature``.
@@ -50,7 +51,7 @@ class ContrastiveLoss(nn.Module):
         check_shape("views", views, "K", *anchor.shape)
         check_floating(anchor=anchor, views=views)
         check_same_device(anchor=anchor, views=views)
-        dtype = torch.promote_types(torch.result_type(anchor, views), torch.float32)
+        dtype = torch.promote_types(torch.promote_types(anchor.dtype, views.dtype), torch.float32)
         anchor, views = unit_rows(anchor.to(dtype)) / self.temperature, unit_rows(views.to(dtype))
         num_nodes = len(anchor)
         if num_nodes < 2 or len(views) == 0:

@@ -88,3 +88,54 @@ def test_the_environment_loss_is_the_variance_of_the_groups_that_occur(device):
         (got, *torch.autograd.grad(got, losses)), (expected, *torch.autograd.grad(expected, losses))
     )
     assert EnvironmentLoss(6)(losses, environment * 0) == 0
+
+
+def penalty(*args, **options):
+    torch.manual_seed(1)
+    return InterventionLoss(3000, **options)(*args)
+
+
+def test_a_column_of_logits_is_binary_and_equal_labels_count_as_one():
+    logits, gates, target = 3 * torch.randn(50, 1), torch.rand(50, 1), torch.randint(2, (50, 1))
+    expected = penalty(logits[:, 0], gates[:, 0], target[:, 0])
+    assert expected > 0
+    assert penalty(logits, gates, target) == penalty(logits, gates[:, 0], target[:, 0]) == expected
+    torch.testing.assert_close(penalty(*(each.repeat(1, 3) for each in (logits, gates, target))), expected)
+    unknown = torch.cat([target, torch.full_like(target, -1)], 1)
+    torch.testing.assert_close(penalty(logits.repeat(1, 2), gates.repeat(1, 2), unknown, ignore_index=-1), expected)
+
+
+@pytest.mark.parametrize("sampling", ["spatiotemporal", "spatial"])
+def test_ignored_samples_play_no_part(batch, sampling):
+    logits, target = batch
+    given = logits, torch.rand_like(logits), target, torch.arange(200, device=logits.device) % 2
+    target[120:], logits[120:], given[1][120:] = -100, torch.nan, 5
+    expected = penalty(*(each[:120] for each in given), sampling=sampling)
+    assert penalty(*given, sampling=sampling, ignore_index=-100) == expected
+    if sampling == "spatiotemporal":
+        compiled = torch.compile(InterventionLoss(3000, ignore_index=-100), fullgraph=True, backend="aot_eager")
+        torch.testing.assert_close(compiled(*given), expected, rtol=0.3, atol=0)
+
+
+@pytest.mark.parametrize("wrong", [-1, 3, -100])
+def test_targets_that_would_be_misread_are_refused(batch, wrong):
+    logits, target = batch
+    target[7] = wrong
+    with pytest.raises(ValueError, match=f"or ignore_index, got {wrong}"):
+        InterventionLoss()(logits, torch.rand_like(logits), target)
+    with pytest.raises(ValueError, match=f"environment must lie in .* got {wrong}"):
+        EnvironmentLoss(3)(torch.rand_like(logits), target.long())
+
+
+def test_the_environment_loss_takes_labels_and_ignores_samples():
+    losses, environment = torch.rand(30, 2), torch.arange(30) % 4 - 1
+    expected = EnvironmentLoss(3)(losses.mean(1)[environment >= 0], environment[environment >= 0])
+    torch.testing.assert_close(EnvironmentLoss(3, ignore_index=-1)(losses, environment), expected)
+
+
+def test_inference_must_be_fitted():
+    inference = EnvironmentInference(4)
+    inference(torch.randn(9, 4))
+    inference.reset_parameters()
+    with pytest.raises(ValueError, match="not fitted"):
+        inference.eval()(torch.randn(9, 4))
