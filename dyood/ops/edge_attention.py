@@ -58,7 +58,10 @@ def per_edge(rows: Tensor, source: Tensor, attr: Tensor | None, matrix: Tensor |
 
 def _reference(*args: Any) -> Tensors:
     q, k, v, attr, matrix, prior, keep, (source, target) = args
-    weights, values = edge_weights(q, per_edge(k, source, attr, matrix), target, prior), per_edge(v, source, attr, matrix)
+    weights, values = (
+        edge_weights(q, per_edge(k, source, attr, matrix), target, prior),
+        per_edge(v, source, attr, matrix),
+    )
     weights = weights if keep is None else weights * keep
     return tuple(sum_by_group(weight[..., None] * values, target, q.shape[0]) for weight in weights.unbind(1))
 
@@ -122,7 +125,9 @@ def _backward(args: Sequence[Any], kept: Tensors, grads: Tensors, wanted: Sequen
     fields["source_ptr"], fields["source_edge"] = _group(source, k.shape[0])
     fields["target"] = take(target, fields["source_edge"])
     fields["grad_inv"], fields["grad_var"] = grads
-    fields["partial"] = q.new_empty(fields["chunks"], *matrix.shape) if wanted[4] and native.runs_gpu_kernels(q) else None
+    fields["partial"] = (
+        q.new_empty(fields["chunks"], *matrix.shape) if wanted[4] and native.runs_gpu_kernels(q) else None
+    )
     results = {
         "grad_q": native.allocate(q),
         "grad_k": native.allocate(k),

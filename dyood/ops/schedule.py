@@ -82,6 +82,20 @@ def gpu_schedule(spans: Spans, keys: int) -> tuple[list[Tensor], list[int]]:
     return [array for arrays, _ in waves for array in arrays], [slots for _, slots in waves]
 
 
+def keyed_by_edge(schedule: list[Tensor], edges: int, waves: int) -> list[Tensor]:
+    """The schedule once each edge's key is its row of the bias. A CPU's has no waves. This one compiles."""
+    if not waves:
+        query_row, edge_span, key_row, bias_row, *rest = schedule
+        return [query_row, edge_span, torch.where(key_row < 0, key_row, bias_row), bias_row, *rest]
+    arrays = []
+    for first in range(0, len(schedule), len(GPU_FIELDS)):
+        tile, query, edge, split, hub_key, _, bias_row, idle_row = schedule[first : first + len(GPU_FIELDS)]
+        key_ptr = offsets(bias_row.new_zeros(edges).scatter(0, bias_row.long(), 1)).int()
+        edge = _records(bias_row, edge[:, 1], edge[:, 2], take(key_ptr, bias_row))
+        arrays += [tile, query, edge, split, hub_key.new_empty(0), key_ptr, bias_row, idle_row]
+    return arrays
+
+
 def _waves(spans: Spans, keys: int) -> Iterator[Spans]:
     """Consecutive queries that are launched together. Their scratch is about as large as q, k and v at most.
 

@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from dyood import ops
 from dyood.methods.snapshots import Hop
 from dyood.ops import native
+from dyood.ops.edge_attention import edge_attention
 from dyood.ops.feed_forward import FeedForwardWeights, feed_forward
 from dyood.ops.projection import project_states
 
@@ -26,6 +27,13 @@ def biased_attention(size, make):
     hood = ops.DynamicNeighborhood(*random_edges(size, 3, 8 * size, make(1).device, hub_share=0.2), size, 3, window=2)
     inputs = [make(3, size, 2, 3), make(3, size, 2, 3), make(8 * size, 2)]
     return lambda q, k, bias: ops.disentangled_attention(q, k, q, hood, bias), inputs
+
+
+def attention_over_edges(size, make):
+    edge_index, _ = random_edges(size, 1, 8 * size, make(1).device, hub_share=0.2)
+    keep = 2 * (make(8 * size, 2, 2) > -1)
+    inputs = [make(size, 2, 3), make(size, 2, 3), make(8 * size, 2), make(6, 2) / 2, make(8 * size)]
+    return lambda q, k, *rest: edge_attention(q, k, k.flip(2), edge_index, *rest, keep), inputs
 
 
 def link_intervention(size, make):
@@ -64,7 +72,16 @@ def dense_layers(size, make):
 
 
 @pytest.fixture(
-    params=[attention, biased_attention, link_intervention, node_intervention, laplacian, propagation, dense_layers]
+    params=[
+        attention,
+        biased_attention,
+        attention_over_edges,
+        link_intervention,
+        node_intervention,
+        laplacian,
+        propagation,
+        dense_layers,
+    ]
 )
 def case(request):
     """Builds (function, its differentiable inputs) of a given size."""
