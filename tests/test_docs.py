@@ -40,7 +40,7 @@ def test_the_guide_to_your_own_data_and_the_readme():
 
 
 def test_the_guide_to_the_modules():
-    assert run_blocks("docs/modules.md") == 4
+    assert run_blocks("docs/modules.md") == 6
 
 
 def test_a_method_of_your_own(monkeypatch, capsys):

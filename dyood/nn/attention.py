@@ -91,8 +91,8 @@ class DisentangledAttentionLayer(nn.Module):
         q, k = q.view(*hood.query_shape, *heads), k.view(*hood.key_shape, *heads)
         score_bias, read, keys, values = self._with_attributes(hood, k, v.view(k.shape), edge_attr)
         own = h if queries == h.shape[0] else h[:queries]  # a slice would copy its gradient
-        sums = disentangled_attention(q, keys, values, read, score_bias)
-        patterns = self._feed_forward(*(total.reshape(-1, self.width) for total in sums), own)
+        invariant, variant = disentangled_attention(q, keys, values, read, score_bias)
+        patterns = self._feed_forward(invariant.reshape(own.shape), variant.reshape(own.shape), own)
         z_inv, z_var = (z.view(*hood.query_shape, self.width) for z in patterns)
         return (
             ((z_inv, z_var), attention_weights(q, k, hood, score_bias)) if return_attention_weights else (z_inv, z_var)

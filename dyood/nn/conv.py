@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from dyood.checks import check_count, check_integer, check_same_device, check_shape
 from dyood.errors import InputError
-from dyood.nn.guards import is_plain, require, reset_children
+from dyood.nn.guards import is_plain, require, reset_children, unwrapped
 from dyood.ops import AttentionWeights
 from dyood.ops.edge_attention import edge_attention, edge_weights, per_edge
 from dyood.ops.indexing import gather_rows
@@ -110,6 +110,7 @@ class DisentangledConv(nn.Module):
             check_shape("x", rows, "N", getattr(module, "in_features", 0) or "in_channels")
         if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
             raise TypeError("edge_index must be a dense [2, E] tensor; see torch_geometric.utils.to_edge_index")
+        edge_index = unwrapped(edge_index)
         check_shape("edge_index", edge_index, 2, "E")
         check_integer("edge_index", edge_index)
         check_same_device(x=targets, edge_index=edge_index)
@@ -150,18 +151,19 @@ class DisentangledConv(nn.Module):
             raise InputError("times need both time_dim= when the conv is built and edge_time= at each call")
         check_shape("edge_time", edge_time, edge_index.shape[1])
         check_same_device(edge_index=edge_index, edge_time=edge_time)
-        edge_time, target = _exact(edge_time), edge_index[1].long()
+        target = edge_index[1].long()
         if at is None:
             now = edge_time.new_zeros(targets).scatter_reduce(0, target, edge_time, "amax", include_self=False)
         else:
             at = at[1] if isinstance(at, tuple) else at  # PyG's heterogeneous models pass both ends' values
             now = at if isinstance(at, Tensor) else torch.tensor(at, dtype=torch.float64 if type(at) is float else None)
-            now = _exact(now.to(edge_time.device))
+            now = now.to(edge_time.device)
             check_shape("at", now := now.expand(targets) if now.dim() == 0 else now, targets)
-        age = (gather_rows(now, target) - edge_time).to(dtype)
+        now = gather_rows(now, target)
+        age = (_exact(now) - _exact(edge_time)).to(dtype)
         if edge_time.is_floating_point() or now.is_floating_point():
             require(age.isfinite(), "edge_time and at must be finite")
-        prior = None if at is None else torch.zeros_like(age).masked_fill(age <= 0, -math.inf)
+        prior = None if at is None else torch.zeros_like(age).masked_fill(~_before(edge_time, now), -math.inf)
         return prior, age_encoding(age.clamp_min(0), self.time_dim)
 
     def _inputs(
@@ -210,6 +212,15 @@ def _joined(parts: list[Tensor]) -> Tensor:
 def _exact(time: Tensor) -> Tensor:
     """Times in a type whose differences lose nothing: float32 cannot tell apart the seconds of a minute since 1970."""
     return time.double() if time.is_floating_point() else time.long()
+
+
+def _before(time: Tensor, now: Tensor) -> Tensor:
+    """Compared at the coarser precision, so that rounding never moves an edge of that very moment into the past."""
+    reals = {each.dtype for each in (time, now) if each.is_floating_point()}
+    for dtype in (torch.bfloat16, torch.float16, torch.float32, torch.float64):
+        if dtype in reals:
+            return time.to(dtype) < now.to(dtype)
+    return time < now
 
 
 def _log_weight(edge_weight: Tensor, edge_index: Tensor, dtype: torch.dtype) -> Tensor:

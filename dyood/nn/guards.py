@@ -1,5 +1,7 @@
 """Checks that modules make at each call, in forms that compile."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as hooks
@@ -36,6 +38,11 @@ def is_plain(module: nn.Module, kind: type[nn.Module]) -> bool:
         and not (hooks._global_forward_hooks or hooks._global_forward_pre_hooks)
         and not (hooks._global_backward_hooks or hooks._global_backward_pre_hooks)
     )
+
+
+def unwrapped(edge_index: Any) -> Any:
+    """The tensor inside PyG's ``EdgeIndex``, which has no data of its own for a kernel to read."""
+    return edge_index.as_tensor() if hasattr(edge_index, "as_tensor") else edge_index
 
 
 class Stateless(nn.Module):

@@ -8,7 +8,7 @@ from torch_geometric.nn import MessagePassing
 from dyood.nn.conv import DisentangledConv
 
 
-class StackedConv(DisentangledConv, MessagePassing):  # type: ignore[misc]
+class StackedConv(DisentangledConv, MessagePassing):
     """A :class:`DisentangledConv` that returns both patterns as one ``[N, 2, size]`` tensor; ``unbind(1)`` parts them.
 
     ``HeteroConv`` and ``to_hetero`` add up the relations' outputs, which they cannot do with pairs, and ``to_hetero``

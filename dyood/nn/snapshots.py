@@ -7,6 +7,7 @@ from torch import Tensor
 
 from dyood.checks import check_integer, check_shape
 from dyood.errors import InputError
+from dyood.nn.guards import unwrapped
 from dyood.ops import DynamicNeighborhood, Neighborhood
 
 Graph = Neighborhood | Sequence[Tensor]
@@ -36,4 +37,4 @@ def read_graph(x: Tensor, graph: Graph, edge_attr: Attributes) -> tuple[Neighbor
 
 def _index(snapshots: Sequence[Tensor], nodes: int) -> DynamicNeighborhood:
     times = [edges.new_full(edges.shape[1:], time, dtype=torch.int64) for time, edges in enumerate(snapshots)]
-    return DynamicNeighborhood(torch.cat(list(snapshots), 1), torch.cat(times), nodes, len(snapshots))
+    return DynamicNeighborhood(unwrapped(torch.cat(list(snapshots), 1)), torch.cat(times), nodes, len(snapshots))

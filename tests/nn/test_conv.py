@@ -1,10 +1,11 @@
 import pytest
 import torch
 from operator_checks import random_edges
+from torch_geometric import EdgeIndex
 from torch_geometric.nn import HeteroConv, TGNMemory, TransformerConv, to_hetero
 from torch_geometric.nn.models.tgn import IdentityMessage, LastAggregator, LastNeighborLoader
 
-from dyood.nn import DisentangledConv
+from dyood.nn import DisentangledAttentionLayer, DisentangledConv
 from dyood.nn.pyg import StackedConv
 
 
@@ -72,6 +73,17 @@ def test_a_target_reads_only_its_past_and_only_ages_matter(dtype):
     assert not torch.allclose(conv(x, edge_index, attr, edge_time=time * 10**12)[1], latest[1], atol=1e-3)
     one_time = (conv(x, edge_index, attr, edge_time=time, at=at) for at in (4.5, torch.full((12,), 4.5)))
     torch.testing.assert_close(*one_time)
+
+
+def test_rounding_does_not_reveal_the_present():
+    conv, (x, edge_index, _) = DisentangledConv(5, 4, time_dim=2), inputs()
+    assert not conv(x, edge_index, edge_time=torch.full((60,), 0.7), at=0.7)[1].any()
+
+
+def test_pygs_edge_index_class():
+    conv, (x, edge_index, _), layer = DisentangledConv(5, 4), inputs(), DisentangledAttentionLayer(5, 1)
+    torch.testing.assert_close(conv(x, EdgeIndex(edge_index)), conv(x, edge_index))
+    torch.testing.assert_close(layer(x[None], [EdgeIndex(edge_index)]), layer(x[None], [edge_index]))
 
 
 def test_hooked_and_lazy_maps_are_called():

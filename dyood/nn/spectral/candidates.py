@@ -66,7 +66,7 @@ class CandidatePairs:
         return torch.cat([self.weight[flips != self.is_edge].repeat(2), self.loop_weight])
 
     def to(self, device: torch.device | str) -> CandidatePairs:
-        return CandidatePairs(**{name: each if each is None else each.to(device) for name, each in vars(self).items()})
+        return CandidatePairs(**{name: each.to(device) for name, each in vars(self).items() if each is not None})
 
     @staticmethod
     def join(graphs: Sequence[CandidatePairs]) -> CandidatePairs:
