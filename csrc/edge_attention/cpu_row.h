@@ -17,7 +17,7 @@ constexpr int kEdgesAhead = 12;
 // A number per head lies in the first Heads lanes of a vector. Narrow says that a head and the attributes fit in one.
 template <class T, int Heads, bool Narrow> class EdgeRow {
   using V = Vec<T>;
-  static constexpr int W = kLanes<T>;
+  static constexpr int W = kLanes<T>, kRun = Narrow ? 1 : (kVectorBytes == 64 && Heads < 4) ? 4 : 2;
 
  public:
   static int64_t scratch_vectors(const EdgeAttentionArgs<T>& a, int64_t degree) {
@@ -104,15 +104,27 @@ template <class T, int Heads, bool Narrow> class EdgeRow {
     DYOOD_UNROLLED(int p = From; p < To; ++p) DYOOD_UNROLLED(int i = 0; i < Heads; ++i) body(p, i);
   }
 
+  // Calls body(first, n) for runs of n vectors, with n a constant. Wide rows then have enough sums under way.
+  template <class Body> static DYOOD_INLINE void each_run(int64_t vectors, const Body& body) {
+    int64_t j = 0;
+    if constexpr (kRun > 1)
+      for (; j + kRun <= vectors; j += kRun) body(j, std::integral_constant<int, kRun>{});
+    for (; j < vectors; ++j) body(j, std::integral_constant<int, 1>{});
+  }
+
+  template <int From, int To, class Body> static DYOOD_INLINE void each_sum(int run, const Body& body) {
+    each_head<From, To>([&](int p, int i) DYOOD_INLINED { DYOOD_UNROLLED(int r = 0; r < run; ++r) body(p, i, r); });
+  }
+
   template <int From, int To> DYOOD_INLINE void probe() const {
-    for (int64_t j = 0; j < attr_vectors(); ++j) {
-      V sum[kParts][Heads] = {};
+    each_run(attr_vectors(), [&](int64_t j, auto run) DYOOD_INLINED {
+      V sum[kParts][Heads][kRun] = {};
       for (int64_t c = 0; c < a.size; ++c)
-        each_head<From, To>([&](int p, int i) DYOOD_INLINED {
-          sum[p][i] += a.at_target(p)[offset(row_, i) + c] * matrix_[offset(0, i) + c][j];
+        each_sum<From, To>(run, [&](int p, int i, int r) DYOOD_INLINED {
+          sum[p][i][r] += a.at_target(p)[offset(row_, i) + c] * matrix_[offset(0, i) + c][j + r];
         });
-      each_head<From, To>([&](int p, int i) DYOOD_INLINED { probes_[p * Heads + i][j] = sum[p][i]; });
-    }
+      each_sum<From, To>(run, [&](int p, int i, int r) DYOOD_INLINED { probes_[p * Heads + i][j + r] = sum[p][i][r]; });
+    });
   }
 
   // Calls use(edge, part, the heads' dots).
@@ -145,33 +157,38 @@ template <class T, int Heads, bool Narrow> class EdgeRow {
   }
 
   template <int From, int To> DYOOD_INLINE void sums() const {
-    for (int64_t j = 0; j < head_vectors(); ++j) {
-      V sum[kParts][Heads] = {};
+    each_run(head_vectors(), [&](int64_t j, auto run) DYOOD_INLINED {
+      V sum[kParts][Heads][kRun] = {};
       for (int64_t e = 0; e < count_; ++e)
-        each_head<From, To>([&](int p, int i) DYOOD_INLINED {
-          sum[p][i] += lane(coefficient_[e] + p, i) * read(a.at_source(p), a.source[first_ + e], i, j);
+        each_sum<From, To>(run, [&](int p, int i, int r) DYOOD_INLINED {
+          sum[p][i][r] += lane(coefficient_[e] + p, i) * read(a.at_source(p), a.source[first_ + e], i, j + r);
         });
       for (int64_t d = 0; d < (count_ ? a.attributes : 0); ++d)
-        each_head<From, To>([&](int p, int i) DYOOD_INLINED {
-          sum[p][i] += lane(means_[p * Heads + i], d) * transposed_[(head_ + i) * a.attributes + d][j];
+        each_sum<From, To>(run, [&](int p, int i, int r) DYOOD_INLINED {
+          sum[p][i][r] += lane(means_[p * Heads + i], d) * transposed_[(head_ + i) * a.attributes + d][j + r];
         });
-      each_head<From, To>([&](int p, int i) DYOOD_INLINED {
-        store_first(a.sums(p) + offset(row_, i) + j * W, sum[p][i], a.size - j * W);
+      each_sum<From, To>(run, [&](int p, int i, int r) DYOOD_INLINED {
+        store_first(a.sums(p) + offset(row_, i) + (j + r) * W, sum[p][i][r], a.size - (j + r) * W);
       });
-    }
+    });
   }
 
   // `grad` is laid out like the transposed matrix.
   DYOOD_INLINE void add_to_matrix(Tiled<T> grad) const {
     for (int i = 0; i < Heads; ++i)
-      for (int64_t j = 0; j < head_vectors(); ++j) {
-        V rows[kParts] = {read(a.grad_inv, row_, i, j), read(a.grad_var, row_, i, j), read(a.q, row_, i, j)};
-        for (int64_t d = 0; d < a.attributes; ++d) {
-          V sum = grad[(head_ + i) * a.attributes + d][j];
-          DYOOD_UNROLLED(int p = 0; p < kParts; ++p) sum += lane(means_[p * Heads + i], d) * rows[p];
-          grad[(head_ + i) * a.attributes + d][j] = sum;
+      each_run(head_vectors(), [&](int64_t j, auto run) DYOOD_INLINED {
+        constexpr int kCount = decltype(run)::value;
+        V rows[kParts][kCount];
+        DYOOD_UNROLLED(int p = 0; p < kParts; ++p) {
+          DYOOD_UNROLLED(int r = 0; r < kCount; ++r) rows[p][r] = read(a.at_target(p), row_, i, j + r);
         }
-      }
+        for (int64_t d = 0; d < a.attributes; ++d) {
+          T x = lane(means_[i], d), y = lane(means_[Heads + i], d), z = lane(means_[2 * Heads + i], d);
+          V* sums = grad[(head_ + i) * a.attributes + d] + j;
+          DYOOD_UNROLLED(int r = 0; r < kCount; ++r)
+          sums[r] = sums[r] + x * rows[0][r] + y * rows[1][r] + z * rows[2][r];
+        }
+      });
   }
 
   DYOOD_INLINE void add_to_attributes() const {

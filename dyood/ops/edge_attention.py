@@ -94,7 +94,7 @@ def _fields(args: Sequence[Any], kept: Tensors, backward: bool) -> dict[str, Any
     fields = dict(zip(_KEPT, kept, strict=True), q=q, k=k, v=v, matrix=matrix, prior=prior, keep=keep)
     (targets, heads, size), (edges, attributes), on_gpu = q.shape, fields["attr"].shape, native.runs_gpu_kernels(q)
     fields.update(edges=edges, targets=targets, sources=k.shape[0], heads=heads, size=size, attributes=attributes)
-    fields["chunks"] = gpu_chunk_count(targets, 32, 264) if on_gpu else chunk_count(edges + targets, 1024, 64)
+    fields["chunks"] = gpu_chunk_count(targets, 32, 264) if on_gpu else chunk_count(edges + targets, 512, 64)
     fields["coefficient"] = native.allocate(q, (edges, 3, heads)) if on_gpu or backward else None
     for name in ("probes", "means"):
         fields[name] = q.new_empty(targets, 3, heads, attributes) if on_gpu else None
