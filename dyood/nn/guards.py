@@ -14,8 +14,9 @@ _PLAIN_WEIGHTS = (nn.Parameter, Tensor, torch._subclasses.FakeTensor, type(None)
 
 
 def readable(tensor: Tensor) -> bool:
-    """Whether Python can branch on a tensor's values, which compiled code and CUDA graphs cannot."""
-    return not (torch.compiler.is_compiling() or native.capturing(tensor) or tensor.is_meta)
+    """Whether Python can branch on a tensor's values, which compiled or traced code and CUDA graphs cannot."""
+    traced = torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack()
+    return not (traced or native.capturing(tensor) or tensor.is_meta)
 
 
 def require(valid: Tensor, message: str, values: Tensor | None = None) -> None:
