@@ -16,9 +16,9 @@ from dyood.data.graph import DynamicGraph
 from dyood.data.negatives import sides
 from dyood.model.model import Model
 from dyood.model.protocols import Samples
-from dyood.model.scorer import score
 from dyood.ops.integers import contains
 from dyood.ops.states import States
+from dyood.tasks.embeddings import Embeddings
 from dyood.tasks.metrics import check_scores
 
 _SNAPSHOTS, _FADING = 4, 0.5  # how many are fitted on, and each one's weight relative to the next
@@ -58,7 +58,7 @@ class Calibrator:
     """Fits a model's calibrations on a graph. Successive periods share their snapshots' cases."""
 
     def __init__(self, model: Model, graph: DynamicGraph, batch_size: int = 0) -> None:
-        self.model, self.graph, self.batch_size = model, graph, batch_size
+        self.graph, self.embeddings = graph, Embeddings(model, graph, batch_size)
         self._drawn: dict[int, tuple[_Cases, _Cases]] = {}
         self._fitted: dict[int, Calibration] = {}
 
@@ -94,7 +94,7 @@ class Calibrator:
         links, free = _some(every_link.T, _MOST_LINKS, rng).T, _non_links(graph, time, active, rng)
         pairs = torch.cat([links, free], dim=1)
         samples = Samples.at(graph, pairs, torch.full_like(pairs[0], time - 1))
-        logits = score(self.model, samples, self.batch_size).double()
+        logits = self.embeddings.logits(samples).double()
         check_scores(logits.numpy())
         x = torch.stack([logits, torch.ones_like(logits)], dim=1)
         x = torch.cat([x, x * linked_before(samples)[:, None]], dim=1)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,33 +12,18 @@ from torch import Tensor
 
 from dyood.data.graph import DynamicGraph
 from dyood.model.model import Model
-from dyood.model.protocols import Samples
-from dyood.model.scorer import Scorer
-from dyood.ops.integers import concatenated_ranges, sorted_unique
+from dyood.ops.integers import contains, search
 from dyood.tasks import metrics
+from dyood.tasks.embeddings import Embeddings
 from dyood.tasks.link.calibration import Calibration, Calibrator
+from dyood.tasks.link.chances import Chances, Suggestions
 
-_PAIRS_AT_ONCE = 1 << 18
+_NODES_AT_ONCE = 256
+_ROUNDING = 1e-4  # of a log-chance, between two calls
 # What the metrics of one part of the split may cost: pairs scored, and states embedded.
 _MOST_PAIRS, _MOST_STATES = 1 << 21, 1 << 17
 _MOST_SNAPSHOTS, _FEWEST_SOURCES = 32, 32
 _SEED = 4
-
-
-class Suggestions(NamedTuple):
-    """One entry for each suggested link. ``row`` is its node's position in the request, and ``rank`` starts at 0."""
-
-    row: Tensor
-    rank: Tensor
-    partner: Tensor
-    chance: Tensor
-    logit: Tensor
-
-    @classmethod
-    def joined(cls, parts: list[Suggestions]) -> Suggestions:
-        none = torch.empty(0, dtype=torch.int64)
-        nothing = cls(none, none, none, none.double(), none.float())
-        return cls(*map(torch.cat, zip(nothing, *parts, strict=True)))
 
 
 def known_partners(graph: DynamicGraph, time: int, from_targets: bool = False) -> Tensor:
@@ -49,10 +34,19 @@ def known_partners(graph: DynamicGraph, time: int, from_targets: bool = False) -
 
 @dataclass(frozen=True)
 class Ranker:
+    """``embeddings`` are those that the caller has already, if any."""
+
     model: Model
     graph: DynamicGraph
     calibration: Calibration
     batch_size: int = 0
+    embeddings: Embeddings | None = None
+
+    def chances(
+        self, nodes: Tensor, candidates: Tensor, time: int, new_at: int | None, from_targets: bool = False
+    ) -> Chances:
+        embeddings = self.embeddings or Embeddings(self.model, self.graph, self.batch_size)
+        return Chances(embeddings, self.calibration, nodes, candidates, time, new_at, from_targets)
 
     def best(
         self, nodes: Tensor, candidates: Tensor, time: int, k: int, new_at: int | None, from_targets: bool = False
@@ -61,36 +55,10 @@ class Ranker:
 
         Yields a few nodes at a time, with their number. Pairs with a link before snapshot ``new_at`` are left out.
         """
-        graph, calibration, both = self.graph, self.calibration, torch.cat([candidates, nodes])
-        samples = Samples.at(graph, both[None], torch.full_like(both, time))
-        candidate_rows, node_rows = samples.rows[0].split([len(candidates), len(nodes)])
-        scorer = Scorer(self.model, graph, samples.states, self.batch_size)
-        z, log_active = scorer.embed(), calibration.log_active(graph, samples.states)
-        past = graph.edge_index[:, : graph.ptr[time + 1 if new_at is None else new_at]]
-        past = past if graph.directed else torch.cat([past, past.flip(0)], dim=1)
-        past = past[:, torch.isin(past[0], nodes) & torch.isin(past[1], candidates)]
-        owner, partner = np.divmod(sorted_unique(past[0] * graph.num_nodes + past[1]).numpy(), graph.num_nodes)
-        first, last = (np.searchsorted(owner, nodes.numpy(), side=side) for side in ("left", "right"))
-        column = np.searchsorted(candidates.numpy(), partner)
-
-        for chunk in torch.arange(len(nodes)).split(max(1, _PAIRS_AT_ONCE // max(1, len(candidates)))):
-            pairs = torch.stack(torch.meshgrid(node_rows[chunk], candidate_rows, indexing="ij")).flatten(1)
-            logits = scorer.logits(replace(samples, rows=pairs.flip(0) if from_targets else pairs), z)
-            metrics.check_scores(logits.numpy())
-            logits = logits.view(len(chunk), len(candidates))
-            repeat, start = np.zeros(logits.shape, bool), first[chunk.numpy()]
-            count = last[chunk.numpy()] - start
-            repeat[
-                np.repeat(np.arange(len(chunk)), count),
-                column[concatenated_ranges(torch.from_numpy(start), torch.from_numpy(count)).numpy()],
-            ] = True
-            ends = log_active[node_rows[chunk], None] + log_active[candidate_rows]
-            log_chance = calibration.log_chance(logits, torch.from_numpy(repeat), ends)
-            barred = (nodes[chunk, None] == candidates) | torch.from_numpy(repeat & (new_at is not None))
-            best, position = log_chance.masked_fill_(barred, -torch.inf).topk(min(k, len(candidates)))
-            at, rank = best.isfinite().nonzero().T
-            chosen = position[at, rank]
-            yield len(chunk), Suggestions(chunk[at], rank, candidates[chosen], best[at, rank].exp(), logits[at, chosen])
+        chances = self.chances(nodes, candidates, time, new_at, from_targets)
+        for rows in torch.arange(len(nodes)).split(_NODES_AT_ONCE):
+            found = chances.best(nodes[rows], k)
+            yield len(rows), found._replace(row=rows[found.row])
 
 
 def new_links(graph: DynamicGraph, time: int) -> Tensor:
@@ -101,13 +69,13 @@ def new_links(graph: DynamicGraph, time: int) -> Tensor:
     return links if graph.directed or graph.bipartite else torch.cat([links, links.flip(0)], dim=1)
 
 
-def new_partner_metrics(model: Model, graph: DynamicGraph, snapshots: range, batch_size: int) -> list[dict[str, Any]]:
+def new_partner_metrics(calibrator: Calibrator, snapshots: range) -> list[dict[str, Any]]:
     """For each snapshot, how well ten suggestions find the new partners of the sources that gain any.
 
     The calibration is fitted before the first snapshot. The sample of snapshots and sources that bounds the cost
     depends on the graph alone, so every method and seed meets the same one.
     """
-    ranker = Ranker(model, graph, Calibrator(model, graph, batch_size).before(snapshots.start), batch_size)
+    graph, calibration = calibrator.graph, calibrator.before(snapshots.start)
     gained = {time: links for time in snapshots if (links := new_links(graph, time)).numel()}
     size = max(1, len(known_partners(graph, snapshots.stop - 1)))
     count = min(len(gained), _MOST_SNAPSHOTS, max(1, _MOST_STATES // size))
@@ -117,7 +85,12 @@ def new_partner_metrics(model: Model, graph: DynamicGraph, snapshots: range, bat
         sources, wanted = gained[time][0].unique(return_counts=True)
         chosen = np.sort(np.random.default_rng((_SEED, time)).permutation(len(sources))[:sources_each])
         sources, candidates = sources[chosen], known_partners(graph, time - 1)
-        found = Suggestions.joined([part for _, part in ranker.best(sources, candidates, time - 1, metrics.TOP, time)])
+        chances = Chances(calibrator.embeddings, calibration, sources, candidates, time - 1, new_at=time)
+        links = gained[time][:, contains(sources, gained[time][0])]
+        # A list that its source's likeliest true link cannot enter has no hits, whatever else is on it.
+        likeliest = torch.full((len(sources),), -torch.inf, dtype=torch.float64)
+        likeliest.scatter_reduce_(0, search(sources, links[0]), chances.of(*links)[0], "amax")
+        found = chances.best(sources, metrics.TOP, give_up_above=likeliest + _ROUNDING)
         hits = torch.zeros(len(sources), metrics.TOP, dtype=torch.bool)
         hits[found.row, found.rank] = graph.has_links(sources[found.row], found.partner, time)
         rows[time] = metrics.top_metrics(hits.numpy(), wanted[chosen].numpy())
