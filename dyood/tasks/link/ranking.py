@@ -17,8 +17,10 @@ from dyood.tasks import metrics
 from dyood.tasks.embeddings import Embeddings
 from dyood.tasks.link.calibration import Calibration, Calibrator
 from dyood.tasks.link.chances import Chances, Suggestions
+from dyood.tasks.link.shortlist import Shortlists
 
 _NODES_AT_ONCE = 256
+_MOST_EXACT_NODES, _MOST_EXACT_PAIRS = 256, 1 << 25  # a request within either is ranked in full
 _ROUNDING = 1e-4  # of a log-chance, between two calls
 # What the metrics of one part of the split may cost: pairs scored, and states embedded.
 _MOST_PAIRS, _MOST_STATES = 1 << 21, 1 << 17
@@ -54,8 +56,13 @@ class Ranker:
         """Each node's ``k`` likeliest partners among the sorted ``candidates``, from the states of snapshot ``time``.
 
         Yields a few nodes at a time, with their number. Pairs with a link before snapshot ``new_at`` are left out.
+        Past ``_MOST_EXACT_PAIRS``, each node is ranked on a shortlist.
         """
         chances = self.chances(nodes, candidates, time, new_at, from_targets)
+        large = len(nodes) > _MOST_EXACT_NODES and len(nodes) * len(candidates) > _MOST_EXACT_PAIRS
+        if large and (shortlists := Shortlists.fit(chances, nodes, k)):
+            yield from shortlists.best(k)
+            return
         for rows in torch.arange(len(nodes)).split(_NODES_AT_ONCE):
             found = chances.best(nodes[rows], k)
             yield len(rows), found._replace(row=rows[found.row])
