@@ -1,13 +1,18 @@
 """Inductive features for a graph that has none, from each node's past links only."""
 
+from __future__ import annotations
+
+import copy
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dyood.data.links import Links
+from dyood.data.links import Events, Links
+from dyood.data.splice import Splice
 from dyood.ops.integers import sort_with_order
-from dyood.ops.states import TIME_BITS
+from dyood.ops.states import TIME_BITS, States
 
 # Half-lives are in snapshots; 0 counts the current snapshot alone. Fading keeps a count bounded as time passes.
 _LINK_HALF_LIVES = (0, 1, 4, 32)
@@ -60,16 +65,28 @@ class ActivityFeatures:
         self._rows = np.zeros((len(self._keys), self._fading.shape[1]), np.float32)
         self._accumulate(graph, repeated.numpy())
 
-    def _accumulate(self, graph: Links, repeated: NDArray[np.bool_]) -> None:
+    def extended(self, graph: Links, fresh: Events, repeated: Tensor) -> ActivityFeatures:
+        """The same for ``graph``, which has these links and the ``fresh`` ones. Earlier snapshots are not redone."""
+        new, keys = copy.copy(self), torch.from_numpy(self._keys)
+        new._num_snapshots, new._first_seen = graph.num_snapshots, graph.first_seen.numpy()
+        if len(fresh.edge_time):
+            splice, added = Splice.of(keys, States(fresh.edge_index, fresh.edge_time).keys().flatten())
+            new._keys = splice(keys, added).numpy()
+            new._rows = splice(torch.from_numpy(self._rows)).numpy() if len(added) else self._rows.copy()
+            new._accumulate(graph, repeated.numpy(), int(fresh.edge_time.min()))
+        return new
+
+    def _accumulate(self, graph: Links, repeated: NDArray[np.bool_], since: int = 0) -> None:
         """Fill the rows in order of time, each from its node's previous row and the snapshot's links."""
-        next_row = np.searchsorted(self._keys, np.arange(graph.num_nodes) << TIME_BITS)
-        position, last_active = np.zeros_like(next_row), np.zeros_like(next_row)
+        next_row = np.searchsorted(self._keys, np.arange(graph.num_nodes) << TIME_BITS | since)
+        position = np.zeros_like(next_row)
+        last_active = np.where(self._first_seen < since, self._keys[next_row - 1] & ((1 << TIME_BITS) - 1), 0)
         link_columns = [
             column
             for column, (kind, life) in enumerate(self._counts)
             if kind.endswith("links") and life == _PARTNER_HALF_LIFE
         ]
-        for time in np.flatnonzero(np.diff(graph.ptr)).tolist():
+        for time in (since + np.flatnonzero(np.diff(graph.ptr[since:]))).tolist():
             nodes = graph.active_nodes(time).numpy()
             position[nodes] = np.arange(len(nodes))
             ends = position[graph.links(time).numpy()]

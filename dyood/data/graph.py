@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import fields
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +17,10 @@ from dyood.data.links import Events, Links
 from dyood.data.pairs import PairHistory
 from dyood.errors import InputError
 from dyood.ops.states import States
+
+_SIZES = ("num_nodes", "num_snapshots")
+_FEW_LINKS, _FEW_LINKS_AMONG = 1024, 32  # more are quicker to sort afresh than to splice in
+_MOST_ANCESTORS = 64
 
 
 class DynamicGraph(Links):
@@ -75,6 +80,7 @@ class DynamicGraph(Links):
         if labels is not None:
             labels.check(num_nodes, num_snapshots)
         self.labels, self._node_ids = labels, node_ids
+        self._shared = [(object(), num_snapshots)]  # a token of this graph and then of its ancestors
         self.features = (
             NodeFeatures.from_tensor(features, num_nodes, num_snapshots) if isinstance(features, Tensor) else features
         )
@@ -106,11 +112,42 @@ class DynamicGraph(Links):
         return DynamicGraph(**(arguments | changes))
 
     def with_events(self, events: Events, **changes: Any) -> DynamicGraph:
-        return self.replace(**events._asdict(), **changes)
+        """A copy with other links. If they start with this graph's, it extends the indexes that this one has built."""
+        same = all(
+            changes.get(name, getattr(self, name)) == getattr(self, name) for name in ("directed", "num_sources")
+        )
+        larger = all((changes.get(name, getattr(self, name)) or 0) >= getattr(self, name) for name in _SIZES)
+        count = len(self.events.edge_time)
+        few = 0 <= len(events.edge_time) - count <= max(_FEW_LINKS, count // _FEW_LINKS_AMONG)
+        if not (same and larger and few and events.starts_with(self.events)):
+            return self.replace(**events._asdict(), **changes)
+        added = events.where(slice(count, None))
+        graph = self.replace(**added._asdict(), **changes)
+        since = int(added.edge_time.min()) if len(added.edge_time) else self.num_snapshots
+        fresh = graph._put_after(self, events)
+        if "pairs" in vars(self):
+            graph.pairs = self.pairs.extended(graph, fresh)
+        if "activity" in vars(self):
+            graph.activity = self.activity.extended(graph, fresh, graph.pairs.repeats())
+        if _same_rows(graph.features, self.features) and _same_rows(graph.labels, self.labels):
+            graph._shared += [(token, min(since, shared)) for token, shared in self._shared[:_MOST_ANCESTORS]]
+        return graph
+
+    def shared_snapshots(self, earlier: DynamicGraph) -> int:
+        """How many snapshots are known to be just as in a graph that this one was made from by :meth:`with_events`."""
+        return next((shared for token, shared in self._shared if token is earlier._shared[0][0]), 0)
 
     def __repr__(self) -> str:
         kind = "bipartite" if self.bipartite else "directed" if self.directed else "undirected"
         return f"DynamicGraph({self.num_nodes} nodes, {self.num_links} {kind} links, {self.num_snapshots} snapshots)"
+
+
+def _same_rows(one: Any, other: Any) -> bool:
+    """Whether two graphs' features, or their labels, are plainly the same."""
+    if one is None or other is None:
+        return one is other
+    own = (each.name for each in fields(one) if each.name != "node")
+    return all(getattr(one, name) is getattr(other, name) for name in own) and one.node.equal(other.node)
 
 
 def _span(index: Tensor) -> int:

@@ -1,5 +1,8 @@
 """What a graph's past says about pairs of nodes: their own earlier links, and the short walks between them."""
 
+from __future__ import annotations
+
+import copy
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,8 +11,21 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dyood.checks import check_count, check_index, check_shape
-from dyood.data.links import Links
-from dyood.ops.integers import count_up, offsets, positions, search, sort_with_order, starts_of_runs, take
+from dyood.data.links import Events, Links
+from dyood.data.splice import Splice
+from dyood.ops import EdgeHistory
+from dyood.ops.integers import (
+    concatenated_ranges,
+    count_up,
+    divide,
+    offsets,
+    positions,
+    search,
+    sort_with_order,
+    sorted_unique,
+    starts_of_runs,
+    take,
+)
 from dyood.ops.pair_walks import pair_walks
 from dyood.ops.states import MAX_SNAPSHOTS, States
 
@@ -42,27 +58,53 @@ class PairHistory:
     def __init__(self, links: Links) -> None:
         self._nodes, self._snapshots, self._directed = links.num_nodes, links.num_snapshots, links.directed
         self._history = links.history
-        pair, self._order = sort_with_order(links.link_keys(links.edge_index[0], links.edge_index[1], 0))
+        pair, order = sort_with_order(links.link_keys(links.edge_index[0], links.edge_index[1], 0))
         # A leading -1 stands for "no link".
-        self._keys = torch.cat([pair.new_tensor([-1]), pair * self._snapshots + take(links.edge_time, self._order)])
+        self._keys = torch.cat([pair.new_tensor([-1]), pair * self._snapshots + take(links.edge_time, order)])
         place = count_up(len(pair), pair)
         self._ordinal = F.pad(place + 1 - (place * starts_of_runs(pair)).cummax(0).values, (1, 0)).float()
+        self._repeats = torch.empty_like(order, dtype=torch.bool).scatter_(0, order, self._ordinal[1:] > 1)
+
+    def extended(self, links: Links, fresh: Events) -> PairHistory:
+        """The same for ``links``, which are these and the ``fresh`` ones. Only their pairs and ends are redone."""
+        new, keys = copy.copy(self), self._keys
+        new._nodes, new._snapshots, new._history = links.num_nodes, links.num_snapshots, links.history
+        if (new._nodes, new._snapshots) != (self._nodes, self._snapshots):
+            pair = keys.numpy() // self._snapshots
+            moved = pair + pair // max(1, self._nodes) * (new._nodes - self._nodes)
+            keys = torch.from_numpy(keys.numpy() - pair * self._snapshots + moved * new._snapshots)
+            keys[0] = -1
+        pair = links.link_keys(*fresh.edge_index, 0)
+        splice, added = Splice.of(keys, pair * new._snapshots + fresh.edge_time)
+        new._keys = splice(keys, added)
+        if not len(added):
+            return new
+        pair = sorted_unique(pair)
+        first, last = (search(new._keys, (pair + step) * new._snapshots) for step in (0, 1))
+        rows, ordinal = (concatenated_ranges(start, last - first) for start in (first, torch.ones_like(first)))
+        new._ordinal = splice(self._ordinal).index_copy_(0, rows, ordinal.float())
+        pair, time = divide(new._keys[rows], new._snapshots)
+        landed = search(links.keys, links.link_keys(*fresh.edge_index, fresh.edge_time))
+        new._repeats = Splice(landed - count_up(len(landed), landed), len(self._repeats))(self._repeats)
+        new._repeats[search(links.keys, time * new._nodes**2 + pair)] = ordinal > 1
+        if "_past_links" in vars(self):
+            ends, ptr = sorted_unique(fresh.edge_index.flatten()), new._history.ptr
+            edges = concatenated_ranges(ptr[ends], ptr[ends + 1] - ptr[ends])
+            # Any place among a node's edges will do for its new ones, since all of them are written again.
+            start, stop = (self._history.ptr[(ends + step).clamp_max(self._nodes)] for step in (0, 1))
+            gained = start.repeat_interleave(ptr[ends + 1] - ptr[ends] - (stop - start))
+            new._past_links = Splice(gained, len(self._past_links))(self._past_links)
+            if len(gained):
+                new._past_links[edges] = _past_links(new._history.subset(edges))
+        return new
 
     def repeats(self) -> Tensor:
         """``[E]`` whether each link's pair was also linked in an earlier snapshot."""
-        return torch.empty_like(self._order, dtype=torch.bool).scatter_(0, self._order, self._ordinal[1:] > 1)
+        return self._repeats
 
     @cached_property
     def _past_links(self) -> Tensor:
-        """For each edge of the history: its partner, its snapshot, its pair's next one, and the partners so far."""
-        (node, time), partner = States.of(self._history.target), States.of(self._history.source).node
-        pair, order = sort_with_order(node * self._nodes + partner)
-        again = positions(~starts_of_runs(pair))
-        later, earlier = take(order, again), take(order, again - 1)
-        until = torch.full_like(time, MAX_SNAPSHOTS).scatter_(0, earlier, take(time, later))
-        partners = offsets(torch.ones_like(time).index_fill_(0, later, 0))
-        degree = partners[1:] - take(take(partners, self._history.ptr), node)
-        return torch.stack([column.int() for column in (partner, time, until, degree)], 1)
+        return _past_links(self._history)
 
     def first_links(self) -> Tensor:
         """The positions in the history of each pair's first edges."""
@@ -99,3 +141,15 @@ class PairHistory:
         check_count(1, most_links=most_links, most_steps=most_steps)
         index = _FADING.to(self._keys.device), self._history.ptr, self._past_links
         return pair_walks(*index, *self._checked(pairs, time, False), most_links, most_steps)[0]
+
+
+def _past_links(history: EdgeHistory) -> Tensor:
+    """For each edge of the history: its partner, its snapshot, its pair's next one, and the partners so far."""
+    (node, time), partner = States.of(history.target), States.of(history.source).node
+    pair, order = sort_with_order(node * history.num_nodes + partner)
+    again = positions(~starts_of_runs(pair))
+    later, earlier = take(order, again), take(order, again - 1)
+    until = torch.full_like(time, MAX_SNAPSHOTS).scatter_(0, earlier, take(time, later))
+    partners = offsets(torch.ones_like(time).index_fill_(0, later, 0))
+    degree = partners[1:] - take(take(partners, history.ptr), node)
+    return torch.stack([column.int() for column in (partner, time, until, degree)], 1)

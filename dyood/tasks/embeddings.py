@@ -29,6 +29,16 @@ class Embeddings:
         self._keys = self._rows = torch.empty(0, dtype=torch.int64)  # the states in order, and their rows of _z
         self._z = torch.empty(0, self.model.encoder.width, device=self.model.device)
 
+    def inherit(self, earlier: Embeddings) -> Embeddings:
+        """Take over the same model's states of the snapshots that its graph shares with this one."""
+        valid = positions(States.of(earlier._keys).time < self.graph.shared_snapshots(earlier.graph))
+        self._keys, self._rows = take(earlier._keys, valid), count_up(len(valid), valid)
+        self._z = take(earlier._z, take(earlier._rows, valid).to(earlier._z.device))
+        return self
+
+    def on(self, graph: DynamicGraph) -> Embeddings:
+        return self if graph is self.graph else Embeddings(self.model, graph, self.batch_size).inherit(self)
+
     def has(self, states: States) -> bool:
         return bool(contains(self._keys, states.keys()).all())
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -15,11 +15,13 @@ from dyood.data.tables.queries import Queries
 from dyood.errors import InputError
 from dyood.model.model import Model
 from dyood.model.protocols import Problem, Samples
-from dyood.model.scorer import Scorer, score
+from dyood.ops.states import States
 from dyood.registry import TASKS
+from dyood.tasks.embeddings import Embeddings
 from dyood.tasks.metrics import check_scores
 
 Answers = dict[str, NDArray[Any]]
+_FEWEST_MISSES, _LINKS_PER_MISS = 4, 4096
 
 
 class When(NamedTuple):
@@ -34,7 +36,13 @@ class Predictor:
 
     def __init__(self, model: Model, problem: Problem, history: History, batch_size: int) -> None:
         self.model, self.problem, self.history, self.batch_size = model, problem, history, batch_size
-        self.task = TASKS[problem.task]
+        self.task, self.embeddings = TASKS[problem.task], Embeddings(model, history.graph, batch_size)
+        self._misses = 0
+
+    def inherit(self, earlier: Self) -> None:
+        """Take over what still holds of the same model's work on an earlier history."""
+        self.history.inherit(earlier.history)
+        self.embeddings.inherit(earlier.embeddings)
 
     def when(self, queries: Queries) -> When:
         """A period that is unfinished or yet to come would look like a quiet one, so no later one is predicted from it.
@@ -42,10 +50,12 @@ class Predictor:
         Without a lag or a time, a node is read in the last whole period, unless its first link or a newer row is later.
         """
         graph, whole, lag = queries.graph, self.history.whole, self.task.lag
-        recent = (graph.first_seen >= whole) & (lag == 0)
-        if graph.features is not None and lag == 0:
-            recent[graph.features.node[graph.features.time >= whole]] = True
-        latest = torch.where(recent[queries.nodes].any(0), graph.num_snapshots - 1, whole - 1)
+        latest = torch.full_like(queries.nodes[0], whole - 1)
+        if lag == 0 and whole < graph.num_snapshots:
+            recent = graph.first_seen >= whole
+            if graph.features is not None:
+                recent[graph.features.node[graph.features.time >= whole]] = True
+            latest[recent[queries.nodes].any(0)] = graph.num_snapshots - 1
         period = latest + lag if queries.time is None else queries.time
         return When(period, torch.minimum(period - lag, latest))
 
@@ -60,14 +70,17 @@ class Predictor:
     def top_links(self, table: Any, at: Any, k: int, candidates: Any, repeats: bool, progress: bool) -> Answers:
         raise InputError(f"top links need a run of the link task, but this run is of the {self.problem.task} task")
 
-    def embed(self, table: Any, at: Any) -> Answers:
+    def embed(self, table: Any, at: Any, variant: bool = False) -> Answers:
         def embeddings(samples: Samples) -> Tensor:
-            return Scorer(self.model, samples.graph, samples.states, self.batch_size).embed().cpu()[samples.rows[0]]
+            if variant:
+                return _variant_patterns(self.model, samples, self.batch_size)[samples.rows[0]]
+            return self.embeddings.on(samples.graph).of(samples.states).cpu()[samples.rows[0]]
 
         history = self.history
         queries = history.dated(self._everyone(), at) if table is None else history.read(table, at, pairs=False)
         when = self.when(queries)
-        z = {f"z{i}": column for i, column in enumerate(answer(queries, when, embeddings).numpy().T)}
+        letter = "v" if variant else "z"
+        z = {f"{letter}{i}": column for i, column in enumerate(answer(queries, when, embeddings).numpy().T)}
         return extended(queries.columns, self._context(queries, when) | z)
 
     def _everyone(self) -> Queries:
@@ -79,9 +92,18 @@ class Predictor:
         return replace(queries, columns=extended(queries.columns, {"side": side}))
 
     def _logits(self, samples: Samples) -> Tensor:
-        logits = score(self.model, samples, self.batch_size)
+        if samples.graph is self.history.graph and not self.embeddings.has(samples.states):
+            self._count_miss()
+        logits = self.embeddings.on(samples.graph).logits(samples)
         check_scores(logits.numpy())
         return logits
+
+    def _count_miss(self) -> None:
+        """Once the calls that had to embed have cost about as much as embedding every node would, that is done."""
+        graph, self._misses = self.history.graph, self._misses + 1
+        if self._misses == _FEWEST_MISSES + graph.num_links // _LINKS_PER_MISS:
+            nodes = torch.arange(graph.num_nodes)
+            self.embeddings.of(States(nodes, torch.full_like(nodes, self.history.whole - 1)))
 
     def _context(self, queries: Queries, when: When) -> Answers:
         cold = (queries.graph.first_seen[queries.nodes] > when.state).any(0)
@@ -94,6 +116,16 @@ def answer(queries: Queries, when: When, compute: Callable[[Samples], Tensor]) -
     if early.any():
         answers[early] = compute(Samples.at(_before_history(graph), queries.nodes[:, early], when.state[early] * 0))
     return answers
+
+
+@torch.no_grad()
+def _variant_patterns(model: Model, samples: Samples, batch_size: int) -> Tensor:
+    patterns = []
+    for part in zip(*(each.split(batch_size or len(each) + 1) for each in samples.states), strict=True):
+        if (variant := model.encoder(*model.plan(samples.graph, States(*part))).variant) is None:
+            raise InputError("this run's encoder has no variant patterns; those of idida, dida and robust have")
+        patterns.append(variant.cpu())
+    return torch.cat(patterns)
 
 
 def _before_history(graph: DynamicGraph) -> DynamicGraph:

@@ -6,17 +6,20 @@ import csv
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
+from dyood import __version__
+from dyood.atomic import write_atomically
 from dyood.checks import check_count
 from dyood.data.graph import DynamicGraph
 from dyood.data.periods import whole_snapshots
 from dyood.data.schema import Schema
-from dyood.data.storage import load_graph
+from dyood.data.storage import load_graph, save_graph
 from dyood.data.tables.history import History
 from dyood.data.tables.updates import update_history
 from dyood.errors import InputError
@@ -27,7 +30,17 @@ from dyood.registry import TASKS
 from dyood.tasks.predictor import Answers, Predictor
 from dyood.training import folder as files
 from dyood.training.devices import choose_device, explained_memory_errors, seeded
+from dyood.training.identity import describe_method, ids_digest
 from dyood.training.trainer import Epoch, resolve
+
+_OBJECTIVE = "objective."  # before the names of the objective's state, among the weights
+
+
+class _Kept(NamedTuple):
+    """A predictor holds embeddings and calibrations, which are good for as long as the weights stay as they were."""
+
+    predictor: Predictor
+    weights: list[tuple[int, int]]
 
 
 @dataclass(eq=False)
@@ -51,12 +64,15 @@ class Run:
     graph: DynamicGraph
     metrics: dict[str, Any]
     log: list[Epoch]
-    _last_predictor: Predictor | None = field(default=None, init=False, repr=False)
+    objective_state: dict[str, Tensor] = field(default_factory=dict, repr=False)  # empty in format 1
+    _kept: _Kept | None = field(default=None, init=False, repr=False)
 
     def with_history(
         self, *, append: Any = None, edges: Any = None, nodes: Any = None, replace_history: bool = False
     ) -> Run:
         """The same model on a newer history, which may hold new nodes and new snapshots. Nothing is saved.
+
+        After ``append``, the new run extends this one's index, and keeps its embeddings of the earlier snapshots.
 
         Args:
             append: links to add to the stored ones: a table, or a list of paths.
@@ -67,7 +83,37 @@ class Run:
         graph, schema = update_history(
             self.graph, self.schema, edges=edges, append=append, nodes=nodes, replace_history=replace_history
         )
-        return self if graph is self.graph else replace(self, graph=graph, schema=schema)
+        if graph is self.graph:
+            return self
+        run = replace(self, graph=graph, schema=schema)
+        run._kept = self._kept
+        return run
+
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """Write the run, with its history as it is now, into a new or empty folder. Its scores stay those of training.
+
+        With ``overwrite`` it replaces the run in that folder, which stays whole until this one is.
+        """
+        ids = ids_digest(self.graph)
+        description = {"format": files.FORMAT_VERSION, "dyood": __version__, "problem": asdict(self.problem)}
+        description |= describe_method(self.method, self.problem.task, self.metrics["seed"], self.settings)
+        # No data set has this digest, so training never takes the folder for one to resume.
+        description |= {"data": "saved from Python", "ids": ids, "schema": self.schema.to_dict()}
+        with files.reserved(Path(path), shared=False):
+            folder = files.RunFolder(path).destination(description, resume=False, overwrite=overwrite)
+            (folder.path / files.CHECKPOINT).unlink(missing_ok=True)
+            folder.write_json(files.DESCRIPTION, description)
+            self.finish_in(folder, Path(path))
+
+    def finish_in(self, folder: files.RunFolder, out: Path) -> None:
+        """Write all but the description into ``folder``, which is the reserved ``out`` or its replacement."""
+        save_graph(self.graph, folder.path / files.HISTORY)
+        objective = {_OBJECTIVE + name: tensor for name, tensor in self.objective_state.items()}
+        folder.write_tensors(files.WEIGHTS, self.model.state_dict() | objective)
+        write_atomically(folder.path / files.LOG, log_text(self.log).encode())
+        folder.write_json(files.METRICS, self.metrics)
+        (folder.path / files.CHECKPOINT).unlink(missing_ok=True)
+        files.swap_in_replacement(out)
 
     @property
     def unfinished(self) -> str | None:
@@ -108,24 +154,49 @@ class Run:
             return predictor.top_links(queries, at, k, candidates, repeats, progress)
 
     def embeddings(
-        self, queries: Any = None, *, at: Any = None, batch_size: int | None = None, **history: Any
+        self,
+        queries: Any = None,
+        *,
+        variant: bool = False,
+        at: Any = None,
+        batch_size: int | None = None,
+        **history: Any,
     ) -> Answers:
-        """``period``, ``cold`` and ``z0``, ``z1``, ... of the queried nodes, or of every node."""
+        """``period``, ``cold`` and ``z0``, ``z1``, ... of the queried nodes, or of every node.
+
+        With ``variant``, the variant patterns ``v0``, ``v1``, ... stand in place of the embeddings.
+        """
         with self._predicting(batch_size, history) as predictor:
-            return predictor.embed(queries, at)
+            return predictor.embed(queries, at, variant)
 
     @contextmanager
     def _predicting(self, batch_size: int | None, history: dict[str, Any]) -> Iterator[Predictor]:
         check_count(0, batch_size=batch_size)
         size = int(self.settings["batch_size"]) if batch_size is None else batch_size
         with explained_memory_errors(size):
-            run = self.with_history(**history)
-            # A predictor keeps its calibration, so that only the first call pays for it.
-            last = run._last_predictor
-            if not last or (last.model, last.history.graph, last.batch_size) != (run.model, run.graph, size):
-                last = TASKS[run.problem.task].predictor(run.model, run.problem, History(run.graph, run.schema), size)
-                run._last_predictor = last
-            yield last
+            yield self.with_history(**history)._predictor(size)
+
+    def _predictor(self, batch_size: int) -> Predictor:
+        weights, last = _versions(self.model), None
+        if self._kept and self._kept.predictor.model is self.model and self._kept.weights == weights:
+            last = self._kept.predictor
+            if (last.history.graph, last.history.schema, last.batch_size) == (self.graph, self.schema, batch_size):
+                return last
+        history = History(self.graph, self.schema)
+        predictor = TASKS[self.problem.task].predictor(self.model, self.problem, history, batch_size)
+        if last:
+            predictor.inherit(last)
+        self._kept = _Kept(predictor, weights)
+        return predictor
+
+
+def _versions(module: torch.nn.Module) -> list[tuple[int, int]]:
+    """What changes when any weight is replaced or changed in place. ``parameters()`` takes several times as long."""
+    own = (each for each in (*module._parameters.values(), *module._buffers.values()) if each is not None)
+    versions = [(each.data_ptr(), 0 if each.is_inference() else each._version) for each in own]
+    for child in module._modules.values():
+        versions += [] if child is None else _versions(child)
+    return versions
 
 
 def load_run(path: str | Path, device: str | torch.device | None = None) -> Run:
@@ -141,12 +212,17 @@ def load_run(path: str | Path, device: str | torch.device | None = None) -> Run:
         recipe = resolve(name, problem.task, description["settings"])
         with seeded(torch.device("cpu"), 0):  # building draws initial weights, which must not disturb the caller's
             model = recipe.build_model(problem)
-        model.load_state_dict(folder.read_tensors(files.WEIGHTS))
+        weights = folder.read_tensors(files.WEIGHTS)
+        kept = {
+            name.removeprefix(_OBJECTIVE): weights.pop(name) for name in list(weights) if name.startswith(_OBJECTIVE)
+        }
+        model.load_state_dict(weights)
     except (KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"the run in {folder.path} is damaged: {error!r}") from None
     graph, metrics = load_graph(folder.path / files.HISTORY), folder.read_json(files.METRICS)
     log = _read_log(folder.path / files.LOG)
-    return Run(name, recipe.settings, problem, schema, model.to(choose_device(device)).eval(), graph, metrics, log)
+    model.to(choose_device(device)).eval()
+    return Run(name, recipe.settings, problem, schema, model, graph, metrics, log, kept)
 
 
 def log_text(log: Sequence[Epoch]) -> str:

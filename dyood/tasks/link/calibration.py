@@ -4,6 +4,8 @@ The chance is P(source is active) * P(target is active) * P(link | both are). Ea
 the latest snapshots of the history, so nothing is stored with a run and any method gets one.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,7 +26,7 @@ from dyood.tasks.metrics import check_scores
 _SNAPSHOTS, _FADING = 4, 0.5  # how many are fitted on, and each one's weight relative to the next
 _MOST_NODES, _MOST_LINKS, _MOST_PAIRS = 8192, 2048, 8192  # sampled from each snapshot
 _RIDGE, _MOST_STEPS = 1.0, 30
-_SEED = 3
+_SEED, _MIXER = 3, np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio
 
 
 class _Cases(NamedTuple):
@@ -62,6 +64,12 @@ class Calibrator:
         self._drawn: dict[int, tuple[_Cases, _Cases]] = {}
         self._fitted: dict[int, Calibration] = {}
 
+    def inherit(self, earlier: Calibrator) -> None:
+        """Take over what the same model's calibrator has found in the snapshots that the two graphs share."""
+        shared = self.graph.shared_snapshots(earlier.graph)
+        self._drawn = {time: cases for time, cases in earlier._drawn.items() if time < shared}
+        self._fitted = {period: fitted for period, fitted in earlier._fitted.items() if period <= shared}
+
     def before(self, period: int) -> Calibration:
         """The calibration that the snapshots before ``period`` give. No later link affects it."""
         if period not in self._fitted:
@@ -84,14 +92,14 @@ class Calibrator:
         return Calibration(_fit(nodes, torch.zeros(width)), usual, _fit(pairs, torch.tensor([1, base, 0, 0])))
 
     def _draw(self, time: int) -> tuple[_Cases, _Cases]:
-        graph, rng = self.graph, np.random.default_rng((_SEED, time))
-        known, active = _some((graph.first_seen < time).nonzero().flatten(), _MOST_NODES, rng), graph.active_nodes(time)
+        graph, rng, active = self.graph, np.random.default_rng((_SEED, time)), self.graph.active_nodes(time)
+        known = _some((graph.first_seen < time).nonzero().flatten(), _MOST_NODES, rng)
         x = _node_inputs(graph, States(known, torch.full_like(known, time - 1)))
         return _Cases(x, contains(active, known).double(), x.new_zeros(len(x))), self._pair_cases(time, active, rng)
 
     def _pair_cases(self, time: int, active: Tensor, rng: np.random.Generator) -> _Cases:
         graph, every_link = self.graph, self.graph.links(time)
-        links, free = _some(every_link.T, _MOST_LINKS, rng).T, _non_links(graph, time, active, rng)
+        links, free = _some(every_link, _MOST_LINKS, rng), _non_links(graph, time, active, rng)
         pairs = torch.cat([links, free], dim=1)
         samples = Samples.at(graph, pairs, torch.full_like(pairs[0], time - 1))
         logits = self.embeddings.logits(samples).double()
@@ -114,8 +122,15 @@ def _node_inputs(graph: DynamicGraph, states: States) -> Tensor:
     return x if graph.num_sources is None else torch.cat([x, x * (states.node >= graph.num_sources)[:, None]], dim=1)
 
 
-def _some(rows: Tensor, most: int, rng: np.random.Generator) -> Tensor:
-    return rows if len(rows) <= most else rows[np.sort(rng.choice(len(rows), most, replace=False))]
+def _some(items: Tensor, most: int, rng: np.random.Generator) -> Tensor:
+    """A sample of ``[n]`` nodes or ``[2, n]`` links: those with the lowest hashes, which a few more hardly change."""
+    if items.shape[-1] <= most:
+        return items
+    hashes = rng.integers(1 << 63, size=1, dtype=np.uint64)
+    for column in np.atleast_2d(items.numpy()):
+        hashes = (hashes ^ column.view(np.uint64)) * _MIXER
+        hashes = (hashes ^ hashes >> np.uint64(32)) * _MIXER
+    return items[..., np.sort(np.argpartition(hashes, most)[:most])]
 
 
 def _non_links(graph: DynamicGraph, time: int, active: Tensor, rng: np.random.Generator) -> Tensor:

@@ -1,7 +1,7 @@
 """Calibrated scores of pairs, and each node's likeliest links."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -23,6 +23,11 @@ class LinkPredictor(Predictor):
     def __init__(self, model: Model, problem: Problem, history: History, batch_size: int) -> None:
         super().__init__(model, problem, history, batch_size)
         self._calibrator = Calibrator(model, history.graph, batch_size)
+        self._calibrator.embeddings = self.embeddings
+
+    def inherit(self, earlier: Self) -> None:
+        super().inherit(earlier)
+        self._calibrator.inherit(earlier._calibrator)
 
     def answers(self, queries: Queries, when: When) -> Answers:
         logits, repeat = answer(queries, when, self._logits), answer(queries, when, linked_before)
@@ -48,11 +53,12 @@ class LinkPredictor(Predictor):
         # Links of an unfinished period do not reach the scores, but they are no longer new.
         last = torch.full_like(nodes, graph.num_snapshots)
         known = last if queries.time is None else torch.minimum(queries.time, last)
+        embeddings = self.embeddings.on(graph)
         with counting_bar("ranking", int((known > 0).sum()), progress) as advance:
             for end in known[known > 0].unique().tolist():
                 rows, time = (known == end).nonzero().flatten(), min(end, history.whole) - 1
                 partners = known_partners(graph, time, from_targets) if given is None else given
-                ranker = Ranker(self.model, graph, self._calibrator.before(time + 1), self.batch_size)
+                ranker = Ranker(self.model, graph, self._calibrator.before(time + 1), embeddings=embeddings)
                 for count, part in ranker.best(nodes[rows], partners, time, k, None if repeats else end, from_targets):
                     parts.append(part._replace(row=rows[part.row]))
                     advance(count)
