@@ -1,4 +1,4 @@
-"""Knowing an earlier output of ``dyood predict`` from a file that must not be written over.
+"""Knowing an earlier output of ``dyood predict`` or ``explain`` from a file that must not be written over.
 
 Columns prove nothing, since a user may have edited an output. So a hidden file beside each output holds its digest.
 """
@@ -21,7 +21,7 @@ def check_replaceable(out: Path, inputs: Iterable[Path]) -> None:
     receipt = _receipt(target)
     if target.stat().st_size and not (receipt.is_file() and receipt.read_bytes() == _digest(target)):
         raise InputError(
-            f"--out {out} exists, and is not an unchanged output of dyood predict; choose another file, or delete it"
+            f"--out {out} exists, and is not an unchanged output of dyood; choose another file, or delete it"
         )
 
 

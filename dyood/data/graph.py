@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import fields
 from functools import cached_property
@@ -131,6 +132,12 @@ class DynamicGraph(Links):
             graph.activity = self.activity.extended(graph, fresh, graph.pairs.repeats())
         if _same_rows(graph.features, self.features) and _same_rows(graph.labels, self.labels):
             graph._shared += [(token, min(since, shared)) for token, shared in self._shared[:_MOST_ANCESTORS]]
+        return graph
+
+    def with_features(self, features: NodeFeatures) -> DynamicGraph:
+        """A copy that shares this graph's links and their indexes."""
+        graph = copy.copy(self)
+        graph.features, graph._shared = features, [(object(), self.num_snapshots)]
         return graph
 
     def shared_snapshots(self, earlier: DynamicGraph) -> int:

@@ -59,12 +59,20 @@ class Predictor:
         period = latest + lag if queries.time is None else queries.time
         return When(period, torch.minimum(period - lag, latest))
 
+    def read(self, table: Any, at: Any) -> Queries:
+        return self.history.read(table, at, pairs=self.task.ends == 2)
+
+    def earlier_events(self, query: Queries, when: When) -> Tensor:
+        """Which of the graph's events the answer to one query may rest on."""
+        return query.graph.events.edge_time <= when.state
+
     def predict(self, table: Any, at: Any) -> Answers:
-        queries = self.history.read(table, at, pairs=self.task.ends == 2)
+        queries = self.read(table, at)
         when = self.when(queries)
         return extended(queries.columns, self.answers(queries, when) | self._context(queries, when))
 
     def answers(self, queries: Queries, when: When) -> Answers:
+        """The task's columns. Explanations call this with changed copies of the history as ``queries.graph``."""
         return self.task.columns(answer(queries, when, self._logits), self.problem)
 
     def top_links(self, table: Any, at: Any, k: int, candidates: Any, repeats: bool, progress: bool) -> Answers:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
@@ -27,6 +28,7 @@ from dyood.methods.settings import Settings
 from dyood.model.model import Model
 from dyood.model.protocols import Problem
 from dyood.registry import TASKS
+from dyood.tasks.explain.table import explanations
 from dyood.tasks.predictor import Answers, Predictor
 from dyood.training import folder as files
 from dyood.training.devices import choose_device, explained_memory_errors, seeded
@@ -34,6 +36,7 @@ from dyood.training.identity import describe_method, ids_digest
 from dyood.training.trainer import Epoch, resolve
 
 _OBJECTIVE = "objective."  # before the names of the objective's state, among the weights
+_CENTROIDS = "infer_environments.centroids"
 
 
 class _Kept(NamedTuple):
@@ -168,6 +171,36 @@ class Run:
         """
         with self._predicting(batch_size, history) as predictor:
             return predictor.embed(queries, at, variant)
+
+    def explain(
+        self,
+        queries: Any,
+        top: int = 5,
+        *,
+        progress: bool = False,
+        at: Any = None,
+        batch_size: int | None = None,
+        **history: Any,
+    ) -> Answers:
+        """For each query, the ``top`` earlier links and features that moved its answer most, and its neighbours.
+
+        A row's ``effect`` is the answer less the model's answer without that link or feature. docs/serving.md has the
+        other columns, and :func:`dyood.report.explain.explanation_page` draws the table.
+        """
+        check_count(1, top=top)
+        with self._predicting(batch_size, history) as predictor:
+            return explanations(predictor, queries, at, top, self._centroids(), progress)
+
+    def _centroids(self) -> Tensor | None:
+        """Of the environments that the objective inferred, if it did."""
+        if (centroids := self.objective_state.get(_CENTROIDS)) is not None:
+            return centroids.cpu() if centroids.any() else None
+        with seeded(torch.device("cpu"), 0):
+            recipe = resolve(self.method, self.problem.task, self.settings)
+            if _CENTROIDS in recipe.build("objective", self.problem, self.model.encoder.width).state_dict():
+                lack = "this run does not keep its environments, as no run of format 1 does; train it again to see them"
+                warnings.warn(lack, stacklevel=3)
+        return None
 
     @contextmanager
     def _predicting(self, batch_size: int | None, history: dict[str, Any]) -> Iterator[Predictor]:
