@@ -21,7 +21,7 @@ def main(path: str, count: str = "200") -> None:
     period = predictor.history.whole - 1
     names, ids = run.schema.timeline.names(graph.num_snapshots), np.array(graph.node_ids, dtype=object)
     earlier = graph.edge_index[:, : graph.ptr[period + 1 - predictor.task.lag]]
-    keys = graph.link_keys(*graph.events.edge_index, graph.events.edge_time)
+    keys = graph.keys_of(graph.events)
     moves, seconds = [], 0.0
     for nodes in graph.links(period).T[rng.permutation(graph.links(period).shape[1]), : predictor.task.ends]:
         own = torch.isin(earlier, nodes).any(0).nonzero().flatten().numpy()

@@ -1,7 +1,7 @@
 """The serving figures of docs/serving.md: ``python benchmarks/serving.py [pair] [append] [top] [scoring]``.
 
 The models are the default method's. That of the Arxiv-sized graph is trained on a tenth-sized one from the same
-generator, and ``top`` also ranks that graph with COLLAB's model, whose lists depend on the features and differ far more.
+generator, and ``top`` also ranks that graph with COLLAB's model, whose lists follow the features and differ far more.
 With DYOOD_CLOCK=cpu, times are CPU seconds.
 """
 
@@ -53,7 +53,7 @@ def pair() -> None:
         run = load_run(folder, "cpu")
     times = [1e3 * timed(lambda each=each: run.predict([each])) for each in random_pairs(run, 1000)]
     print(
-        f"COLLAB, 1,000 calls of one pair each: the first {times[0]:.0f} ms, the next ten {median(times[1:11]):.2f} ms, "
+        f"COLLAB, 1,000 calls of one pair: the first {times[0]:.0f} ms, the next ten {median(times[1:11]):.2f} ms, "
         f"median {median(times):.2f} ms, mean after the first {np.mean(times[1:]):.2f} ms"
     )
 

@@ -87,7 +87,7 @@ class Links:
         self.num_nodes, self.num_snapshots = num_nodes, num_snapshots
         self.directed, self.num_sources = directed and num_sources is None, num_sources
         events = _stored(events)
-        keys = self.link_keys(events.edge_index[0], events.edge_index[1], events.edge_time)
+        keys = self.keys_of(events)
         self.keys, self.environment = sorted_unique(keys), None
         if events.environment is not None:
             self.environment = torch.zeros_like(self.keys).scatter_reduce_(
@@ -133,7 +133,7 @@ class Links:
         if not self.directed:
             return None
         keys = self._rekeyed(earlier._undirected_keys, earlier)
-        splice, added = Splice.of(keys, self.link_keys(*fresh.edge_index.sort(0).values, fresh.edge_time))
+        splice, added = Splice.of(keys, self.keys_of(fresh._replace(edge_index=fresh.edge_index.sort(0).values)))
         self._undirected_keys = splice(keys, added)
         return splice, added
 
@@ -174,6 +174,9 @@ class Links:
         if not self.directed:
             source, target = torch.minimum(source, target), torch.maximum(source, target)
         return (time * self.num_nodes + source) * self.num_nodes + target
+
+    def keys_of(self, events: Events) -> Tensor:
+        return self.link_keys(events.edge_index[0], events.edge_index[1], events.edge_time)
 
     def has_links(self, source: Tensor, target: Tensor, time: Tensor | int) -> Tensor:
         """Whether each pair is linked in its snapshot."""

@@ -74,7 +74,7 @@ class PairHistory:
             moved = pair + pair // max(1, self._nodes) * (new._nodes - self._nodes)
             keys = torch.from_numpy(keys.numpy() - pair * self._snapshots + moved * new._snapshots)
             keys[0] = -1
-        pair = links.link_keys(*fresh.edge_index, 0)
+        pair = links.keys_of(fresh) % new._nodes**2
         splice, added = Splice.of(keys, pair * new._snapshots + fresh.edge_time)
         new._keys = splice(keys, added)
         if not len(added):
@@ -84,7 +84,7 @@ class PairHistory:
         rows, ordinal = (concatenated_ranges(start, last - first) for start in (first, torch.ones_like(first)))
         new._ordinal = splice(self._ordinal).index_copy_(0, rows, ordinal.float())
         pair, time = divide(new._keys[rows], new._snapshots)
-        landed = search(links.keys, links.link_keys(*fresh.edge_index, fresh.edge_time))
+        landed = search(links.keys, links.keys_of(fresh))
         new._repeats = Splice(landed - count_up(len(landed), landed), len(self._repeats))(self._repeats)
         new._repeats[search(links.keys, time * new._nodes**2 + pair)] = ordinal > 1
         if "_past_links" in vars(self):

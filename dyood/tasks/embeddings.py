@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -78,11 +79,12 @@ def head_logits(model: Model, samples: Samples, z: Tensor) -> Tensor:
     # Pairs with the same first state share their walks, so they go into the same part.
     order, parts = sort_with_order(samples.rows.amin(0))[1], []
     row_of = torch.empty(len(z), dtype=torch.int64)
+    columns = {name: each for name, each in vars(samples).items() if _has_a_row_each(name, each)}
     for index in order.split(_SAMPLES_AT_ONCE):
         rows = torch.stack([take(each, index) for each in samples.rows])
         used = positions(torch.zeros(len(z), dtype=torch.bool).index_fill_(0, rows.flatten(), True))
         rows = take(row_of.index_copy_(0, used, count_up(len(used), used)), rows.flatten()).view_as(rows)
-        own = {name: take(each, index) for name, each in vars(samples).items() if _has_a_row_each(name, each)}
+        own: dict[str, Any] = {name: take(each, index) for name, each in columns.items()}
         part = replace(samples, states=States(*(take(each, used) for each in samples.states)), rows=rows, **own)
         parts.append(logits(part, take(z, used.to(z.device))))
     found = torch.cat(parts)

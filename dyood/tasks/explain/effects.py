@@ -111,7 +111,7 @@ class Case:
 
 def some_queries(queries: Queries, rows: Tensor) -> Queries:
     """Without their own columns."""
-    own = {name: each[..., rows] for name, each in vars(queries).items() if isinstance(each, Tensor)}
+    own: dict[str, Any] = {name: each[..., rows] for name, each in vars(queries).items() if isinstance(each, Tensor)}
     return replace(queries, columns={}, **own)
 
 

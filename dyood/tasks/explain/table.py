@@ -29,7 +29,7 @@ def explanations(
     queries = predictor.read(table, at)
     graph, when = queries.graph, predictor.when(queries)
     answers = predictor.answers(queries, when)
-    link_of_event = search(graph.keys, graph.link_keys(*graph.events.edge_index, graph.events.edge_time))
+    link_of_event = search(graph.keys, graph.keys_of(graph.events))
     rows: list[Row] = []
     with counting_bar("explaining", len(when.state), progress) as advance:
         for index in torch.arange(len(when.state))[:, None]:

@@ -93,11 +93,11 @@ class Shortlists:
             found = _likeliest(chances, nodes, *divide(sorted_unique(listed), size), k)
             # Where earlier partners have filled a shortlist, only the full ranking can tell whether there are more.
             short = torch.bincount(found.row, minlength=len(rows)) < k
-            found = [found._make(each[~short[found.row]] for each in found)]
+            parts = [Suggestions(*(each[~short[found.row]] for each in found))]
             for some in positions(short).split(_PROBES):
                 again = chances.best(nodes[some], k)
-                found.append(again._replace(row=some[again.row]))
-            found = Suggestions.joined(found)
+                parts.append(again._replace(row=some[again.row]))
+            found = Suggestions.joined(parts)
             yield len(rows), found._replace(row=rows[found.row])
 
     def _imitated(self, rows: Tensor) -> Tensor:
