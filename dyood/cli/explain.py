@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -40,10 +40,19 @@ def explain(
         raise InputError(f"cannot write {page}: it is not a regular file; choose another --out")
     check_page(page)
     options.run_plugins(plugins)
-    history = {"edges": edges, "append": append, "nodes": nodes, "replace_history": replace_history}
-    table = load_run(run, device).explain(queries, top, at=at, progress=True, batch_size=None, **history)
+    history: dict[str, Any] = {"edges": edges, "append": append, "nodes": nodes, "replace_history": replace_history}
+    table = load_run(run, device).explain(queries, top, at=at, progress=True, **history)
     check_replaceable(out, inputs)  # a long explanation leaves time for a file to appear
-    write_table(table, out)
+    write_table({name: _blank_for_nan(column) for name, column in table.items()}, out)
     mark_as_output(out)
     explanation_page(table, page)
     print(f"explained {len(set(table['query'])):,} queries in {out} and {page}")
+
+
+def _blank_for_nan(column: Any) -> Any:
+    """Most rows lack most numbers."""
+    if column.dtype.kind != "f":
+        return column
+    cells = column.astype(object)
+    cells[column != column] = None
+    return cells

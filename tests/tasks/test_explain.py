@@ -135,7 +135,7 @@ def test_the_command_writes_only_over_its_own_files(tmp_path, monkeypatch):
         app(["run", "pairs.csv", "--top", "2"], standalone_mode=False)
     rows, page = list(csv.DictReader(Path("reasons.csv").read_text().splitlines())), Path("reasons.html").read_text()
     assert [row["kind"] for row in rows[:6]] == ["prediction", "link", "link", "feature", "feature", "neighbour"]
-    assert rows[0]["target"] == "'=1+1"
+    assert (rows[0]["target"], rows[0]["effect"]) == ("'=1+1", "")
     assert escape(ids[0]) in page
     assert "<b>" not in page
     assert "data:image/svg" in page

@@ -28,8 +28,8 @@ def neighbourhood(canvas: Figure, neighbours: list[Row], named: list[Row]) -> No
         axes.scatter([place[row["linked_in"]] for row in own], [line[row["partner"]] for row in own], sizes, _OTHER)
         for row in (row for row in ranked if row["partner"] in line):
             where, color = (place[row["linked_in"]], line[row["partner"]]), _RAISES if row["effect"] > 0 else _LOWERS
-            axes.scatter(*where, 150, facecolors="none", edgecolors=color, linewidths=2)
-            axes.annotate(str(row["rank"]), where, (9, -3), textcoords="offset points", color=color, weight="bold")
+            axes.scatter(*where, 170, facecolors="white", edgecolors=color, linewidths=2)
+            axes.text(*where, str(row["rank"]), ha="center", va="center_baseline", color=color, weight="bold")
         axes.set_yticks(range(len(line)), [_short(partner) for partner in line])
         axes.set(xlim=(-0.5, len(periods) - 0.3), ylim=(len(line) - 0.4, -0.6))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
