@@ -7,6 +7,7 @@ import typer
 
 from dyood import InputError, __version__
 from dyood.cli.compare import compare
+from dyood.cli.explain import explain
 from dyood.cli.options import with_data_options
 from dyood.cli.predict import predict
 from dyood.cli.shift import shift
@@ -21,6 +22,7 @@ app = typer.Typer(
 )
 app.command()(with_data_options(train))
 app.command()(predict)
+app.command()(explain)
 app.command()(with_data_options(compare))
 app.command()(with_data_options(shift))
 

@@ -17,7 +17,6 @@ from dyood.atomic import write_atomically
 from dyood.data.dataset import Dataset
 from dyood.data.graph import DynamicGraph
 from dyood.data.schema import Schema
-from dyood.data.storage import save_graph
 from dyood.methods.registry import DEFAULT_METHOD
 from dyood.methods.settings import Setting, Settings
 from dyood.progress import status_bar
@@ -106,6 +105,7 @@ def _fit(
     run = Run(
         method, settings, trainer.task.problem, schema, trainer.model, dataset.whole_graph(), metrics, trainer.log
     )
+    run.objective_state = trainer.best_objective
     if writer:
         writer.finish(trainer, run)
     if trainer.world_size > 1:
@@ -152,10 +152,4 @@ class _Writer:
     def finish(self, trainer: Trainer, run: Run) -> None:
         if not self._due:  # a resumed run had no epoch left
             self.checkpoint(trainer)
-        folder = self._folder
-        save_graph(run.graph, folder.path / files.HISTORY)
-        folder.write_tensors(files.WEIGHTS, run.model.state_dict())
-        write_atomically(folder.path / files.LOG, log_text(run.log).encode())
-        folder.write_json(files.METRICS, run.metrics)
-        (folder.path / files.CHECKPOINT).unlink(missing_ok=True)
-        files.swap_in_replacement(self._out)
+        run.finish_in(self._folder, self._out)

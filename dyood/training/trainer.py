@@ -76,8 +76,8 @@ class Trainer:
     from :meth:`state` ends as an unbroken one does. If torch.distributed is initialised, the ranks share each batch
     unless ``shared`` is False. ``optimiser`` is a ``torch.optim.Adam``, so schedulers and step hooks apply.
 
-    With ``start_from``, training goes on from that model's weights and scaling. They count as epoch 0, and are kept if no
-    epoch validates better.
+    With ``start_from``, training goes on from that model's weights and scaling. They count as epoch 0, and are kept if
+    no epoch validates better.
     """
 
     def __init__(
@@ -136,7 +136,8 @@ class Trainer:
         self._steps: dict[int | None, Callable[..., Tensor]] = {None: self.step}
 
         self.log: list[Epoch] = []
-        self.best_epoch, self._best_weights = 0, self._weights()
+        self.best_epoch, self._best_weights = 0, _copied(self._validated)
+        self.best_objective = _copied(self.objective)
         self._terms: list[str] = []
         with ranks.shared_batch(self.world_size > 1):
             self._first_score = None if start_from is None else float(ranks.agreed(self._score()))
@@ -190,7 +191,7 @@ class Trainer:
             )
         best = self.log[self.best_epoch - 1].validation if self.best_epoch else self._first_score
         if best is None or sign * score > sign * best:
-            self.best_epoch = number
+            self.best_epoch, self.best_objective = number, _copied(self.objective)
             with torch.no_grad():
                 torch._foreach_copy_(
                     list(self._best_weights.values()), list(self._validated.state_dict(keep_vars=True).values())
@@ -221,15 +222,13 @@ class Trainer:
         self.optimiser.step()
         return values.detach()
 
-    def _weights(self) -> dict[str, Tensor]:
-        return {name: tensor.clone() for name, tensor in self._validated.state_dict().items()}
-
     def _resumable(self) -> nn.Module:
         return nn.ModuleDict({"learners": self.learners, "averaged": self._average or nn.Identity()})
 
     def state(self) -> dict[str, Tensor]:
         """All that is needed to go on from this epoch."""
         state = self._resumable().state_dict() | {f"best.{name}": each for name, each in self._best_weights.items()}
+        state |= {f"best_objective.{name}": each for name, each in self.best_objective.items()}
         for index, moments in self.optimiser.state_dict()["state"].items():
             state |= {f"optimiser.{index}.{name}": value for name, value in moments.items()}
         for name in self._terms:
@@ -247,6 +246,11 @@ class Trainer:
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": copy.deepcopy(moments)})
         self._best_weights = {name: state[f"best.{name}"].to(self.device, copy=True) for name in self._best_weights}
         self.best_epoch, self.log = int(state["best_epoch"]), []
+        self.best_objective = under("best_objective.")
         for row, (number, loss, score, seconds) in enumerate(state["log"].tolist()):
             terms = {name: float(column[row]) for name, column in under("terms.").items() if not column[row].isnan()}
             self.log.append(Epoch(int(number), loss, score, seconds, terms))
+
+
+def _copied(module: nn.Module) -> dict[str, Tensor]:
+    return {name: tensor.clone() for name, tensor in module.state_dict().items()}

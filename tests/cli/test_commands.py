@@ -170,7 +170,7 @@ def test_a_killed_process_resumes_to_the_same_result(dyood):
         assert Path("killed", name).read_bytes() == Path("whole", name).read_bytes()
 
 
-@pytest.mark.skipif(not REAL_DATA.exists(), reason="needs the real data sets")
+@pytest.mark.skipif(not REAL_DATA.is_dir(), reason="needs the real data sets")
 @pytest.mark.parametrize(
     ("name", "options"),
     [

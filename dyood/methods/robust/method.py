@@ -42,5 +42,8 @@ ROBUST = Method(
     RecentRisk,
     heads={"link": PairDecoder},
     defaults={"scaling": "whiten", "lr": 0.02},
-    task_defaults={"node": {"width": 32, "layers": 3, "dropout": 0.25, "activity": False, "halvings": 3.0}},
+    task_defaults={
+        "link": {"steps": 16, "draws": 4, "patience": 5, "min_gain": 5e-4},
+        "node": {"width": 32, "layers": 3, "dropout": 0.25, "activity": False, "halvings": 3.0},
+    },
 )
