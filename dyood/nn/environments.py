@@ -36,10 +36,17 @@ class EnvironmentInference(nn.Module):
         self.centroids.zero_()
 
     @torch.no_grad()
-    def forward(self, z_var: Tensor, rows: Tensor | None = None) -> Tensor:
-        """The environment of each ``[n, width]`` pattern, or of the samples whose patterns are ``z_var[rows]``."""
+    def forward(self, z_var: Tensor, rows: Tensor | None = None, mask: Tensor | None = None) -> Tensor:
+        """The environment of each ``[n, width]`` pattern, or of the samples whose patterns are ``z_var[rows]``.
+
+        Patterns where the ``[n]`` ``mask`` is False move no centroid, and get the environment -1.
+        """
         check_shape("z_var", z_var, "n", self.centroids.shape[1])
         z_var = z_var.to(self.centroids.dtype)
+        if mask is not None:
+            check_shape("mask", mask, z_var.shape[0])
+            # A zero adds nothing to a sum, and a cluster that restarts at it is still empty, so it restarts again.
+            z_var = torch.where(mask[:, None], z_var, 0)
         weight = torch.linalg.vector_norm(z_var, dim=1).clamp_min_(1e-12).reciprocal_()
         if rows is not None:
             weight *= sum_by_group(z_var.new_ones(len(rows)), rows, len(z_var))
@@ -54,6 +61,7 @@ class EnvironmentInference(nn.Module):
         else:
             require(self.centroids.any(), "EnvironmentInference is not fitted: call it in training mode first")
             cluster, _ = kmeans_step(z_var, weight, self.centroids)
+        cluster = cluster if mask is None else torch.where(mask, cluster, -1)
         return cluster if rows is None else gather_rows(cluster, rows)
 
     def extra_repr(self) -> str:

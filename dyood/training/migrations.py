@@ -9,7 +9,14 @@ from dyood.methods.settings import Settings, declared
 from dyood.training.trainer import parts_of
 
 # Settings that came after format 1, at the values that give its models and its training.
-_SINCE_FORMAT_1: Settings = {"balance": False, "unit_summaries": False, "steps": 1, "draws": 0, "min_gain": 0.0}
+_SINCE_FORMAT_1: Settings = {
+    "balance": False,
+    "unit_summaries": False,
+    "steps": 1,
+    "draws": 0,
+    "min_gain": 0.0,
+    "cluster_newcomers": True,
+}
 
 
 def upgraded(description: dict[str, Any]) -> dict[str, Any]:
