@@ -73,6 +73,7 @@ class ExploredRisk(ViewObjective):
     """The variance of the task loss over edited graphs + ``beta`` * its mean, while the editors raise that variance.
 
     With ``environment_from=spectral``, DSPA's views, which flip a share ``ratio`` of the links, replace the editors.
+    With ``uniform``, as many flips are spread evenly over the pairs, as in DSPA's first figure.
     """
 
     views: Views
@@ -90,12 +91,13 @@ class ExploredRisk(ViewObjective):
         ratio: float = 0.2,
     ) -> None:
         super().__init__(problem, width)
-        check_choice("environment_from", environment_from, ("editors", "spectral"))
+        check_choice("environment_from", environment_from, ("editors", "spectral", "uniform"))
         check_count(2, views=views)
         self.beta = beta
-        self.views = (
-            GraphEditors(views, edits, editor_lr) if environment_from == "editors" else spectral_views(views, ratio)
-        )
+        if environment_from == "editors":
+            self.views = GraphEditors(views, edits, editor_lr)
+        else:
+            self.views = spectral_views(views, ratio, uniform=environment_from == "uniform")
 
     def forward(self, model: Model, batch: Batch) -> Terms:
         risks = torch.stack([model(view).risk for view in self.views(model, batch)])

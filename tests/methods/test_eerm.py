@@ -6,11 +6,19 @@ from objective_checks import assert_same_loss, first_step, link_set, total
 from dyood.training.trainer import Trainer
 
 
-@pytest.mark.parametrize("source", ["editors", "spectral"])
+@pytest.mark.parametrize("source", ["editors", "spectral", "uniform"])
 def test_the_loss_is_the_variance_and_mean_over_views_alone(source):
     model, objective, batch = first_step("eerm", environment_from=source, beta=0.01)
     risks = torch.stack([model(view).risk for view in objective.views(model, batch)])
     assert_same_loss(model, total(objective(model, batch)), risks.var() + 0.01 * risks.mean())
+
+
+def test_uniform_flips_are_equally_likely_and_as_many_as_the_spectral_ones():
+    uniform, spectral = (first_step("eerm", environment_from=each)[1].views for each in ("uniform", "spectral"))
+    first = uniform.probability[:, uniform.candidates[2] == 0]
+    assert 0 < first.min() == first.max()
+    assert spectral.probability[:, spectral.candidates[2] == 0].std() > 0.01
+    torch.testing.assert_close(uniform.probability.sum(1), spectral.probability.sum(1), rtol=0.01, atol=0)
 
 
 def test_editors_add_and_remove_within_their_number_of_edits():
