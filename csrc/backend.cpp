@@ -9,6 +9,7 @@
 #include "link_intervention/cpu.h"
 #include "node_intervention/cpu.h"
 #include "pair_dot/cpu.h"
+#include "pair_facts/cpu.h"
 #include "pair_walks/cpu.h"
 #include "projection/cpu.h"
 
@@ -31,6 +32,7 @@ void export_kernels(Export add) {
   add(DYOOD_KERNEL(group_edges, int32_t));
   add(DYOOD_KERNEL(linear_forward, float)), add(DYOOD_KERNEL(linear_backward, float));
   add(DYOOD_KERNEL(pair_walks, float));
+  export_pair_facts(add);
 }
 
 }  // namespace dyood::DYOOD_BACKEND

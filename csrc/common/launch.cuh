@@ -10,6 +10,7 @@
 #include "emulator/cuda.h"
 #endif
 
+#include <cstdio>
 #include <stdexcept>
 #include <string>
 
@@ -62,6 +63,12 @@ __device__ inline float fast_pow2(float x) {
   return x;
 }
 
+// As in torch's own indexing, a bad index stops the device. A check on the host would have to wait for it.
+__device__ inline int64_t checked(int64_t index, int64_t size) {
+  if (uint64_t(index) >= uint64_t(size)) printf("dyood: an index is out of range\n"), __trap();
+  return index;
+}
+
 #else
 
 template <class... Parameters, class... Given>
@@ -70,6 +77,7 @@ void launch(const Context&, void (*kernel)(Parameters...), Grid grid, const Give
 }
 
 template <class Layout> Layout& shared_as() { return *(Layout*)emulator::dynamic_shared(); }
+inline int64_t checked(int64_t index, int64_t) { return index; }  // Python checks CPU tensors
 inline float fast_pow2(float x) { return x < -126 ? 0 : exp2f(x); }
 
 #endif

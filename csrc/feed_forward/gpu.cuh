@@ -2,66 +2,24 @@
 // everything from x.
 #pragma once
 
-#include "common/quads.cuh"
+#include "common/row_tiles.cuh"
 #include "feed_forward/args.h"
 
 namespace dyood::DYOOD_BACKEND {
 namespace feed_forward {
 
-constexpr int kThreads = 128, kRows = 4;  // a thread has four columns of kRows rows
-
+using namespace row_tiles;
 using Args = FeedForwardArgs<float>;
 
 template <int Width> struct alignas(16) Parameters {
   float w1[Width][2 * Width], b1[2 * Width], w2[2 * Width][Width], b2[Width], keep[Width], scale[Width];
 };
 
-// Rows in shared memory, padded so that neighbouring rows lie in different banks.
-template <int Rows, int Columns> struct alignas(16) Matrix {
-  float at[Rows][Columns + 4];
-};
-
-__device__ inline float4& quad(float* row, int index) { return ((float4*)row)[index]; }
-__device__ inline float4 quad(const float* row, int index) { return ((const float4*)row)[index]; }
-
 // The tanh form of GELU is x * gate(x).
 constexpr float kLinear = 1.59576912f, kCubic = 0.0713548163f;
 __device__ inline float gate(float x) {
   return __fdividef(1, 1 + fast_pow2(x * (-kLog2Ef * kLinear - kLog2Ef * kCubic * x * x)));
 }
-
-template <int Width> struct Layout {
-  static constexpr int kLanes = Width / 4, kTeams = kThreads / kLanes, kTile = kTeams * kRows;
-  int lane = threadIdx.x % kLanes, team = threadIdx.x / kLanes;
-
-  __device__ int row(int i) const { return i * kTeams + team; }
-  __device__ float4 read(const Args& a, const float* from, int64_t first, int i) const {
-    return from && first + row(i) < a.rows ? quad(from + (first + row(i)) * Width, lane) : float4{};
-  }
-  __device__ void write(const Args& a, float* to, int64_t first, int i, float4 x) const {
-    if (to && first + row(i) < a.rows) quad(to + (first + row(i)) * Width, lane) = x;
-  }
-  static __device__ float mean(float4 x, float4 y) { return lane_sum<kLanes>(dot(x, y)) / Width; }
-
-  // Writes the normalised row, and returns 1 / its standard deviation.
-  __device__ float normalise(float4 u, float* to) const {
-    u = u + splat(-mean(u, splat(1)));
-    float inverse = rsqrtf(mean(u, u) + 1e-5f);
-    quad(to, lane) = inverse * u;
-    return inverse;
-  }
-
-  // sums[i] += left[row(i)] @ this lane's four columns of right. Each load serves 4 * kRows or 16 products.
-  template <int Inner>
-  __device__ void multiply(float4 (&sums)[kRows], const Matrix<kTile, Inner>& left, const float* right,
-                           int stride) const {
-#pragma unroll 4
-    for (int k = 0; k < Inner; k += 4)
-      for (int i = 0; i < kRows; ++i)
-        for (int j = 0; j < 4; ++j)
-          add(sums[i], at(quad(left.at[row(i)], k / 4), j), quad(right + (k + j) * stride, lane));
-  }
-};
 
 // A team's rows never leave its warp, so the loop needs no block barrier.
 template <int Width> __global__ void __launch_bounds__(kThreads) forward(const __grid_constant__ Args a) {
@@ -74,7 +32,7 @@ template <int Width> __global__ void __launch_bounds__(kThreads) forward(const _
   for (int64_t first = blockIdx.x * kTile; first < a.rows; first += gridDim.x * kTile) {
     float4 out[kRows];
     for (int i = 0; i < kRows; ++i)
-      out[i] = me.read(a, a.x, first, i) * quad(p.scale, me.lane) + me.read(a, a.residual, first, i);
+      out[i] = me.read(a.rows, a.x, first, i) * quad(p.scale, me.lane) + me.read(a.rows, a.residual, first, i);
     for (int i = 0; i < kRows; ++i) {
       me.normalise(out[i], normal.at[me.row(i)]);
       out[i] = out[i] * quad(p.keep, me.lane) + quad(p.b2, me.lane);
@@ -89,7 +47,7 @@ template <int Width> __global__ void __launch_bounds__(kThreads) forward(const _
       __syncwarp();
       me.multiply(out, active, p.w2[unit], Width);
     }
-    for (int i = 0; i < kRows; ++i) me.write(a, a.out, first, i, out[i]);
+    for (int i = 0; i < kRows; ++i) me.write(a.rows, a.out, first, i, out[i]);
   }
 }
 
@@ -115,8 +73,8 @@ template <int Width> __global__ void __launch_bounds__(kThreads) backward(const 
     float inverse[kRows];
     float4 u[kRows], g[kRows];
     for (int i = 0; i < kRows; ++i) {
-      u[i] = me.read(a, a.x, first, i) * quad(p.scale, me.lane) + me.read(a, a.residual, first, i);
-      g[i] = me.read(a, a.grad_out, first, i);
+      u[i] = me.read(a.rows, a.x, first, i) * quad(p.scale, me.lane) + me.read(a.rows, a.residual, first, i);
+      g[i] = me.read(a.rows, a.grad_out, first, i);
     }
     for (int i = 0; i < kRows; ++i) {
       inverse[i] = me.normalise(u[i], normal.at[me.row(i)]);
@@ -139,14 +97,15 @@ template <int Width> __global__ void __launch_bounds__(kThreads) backward(const 
     }
     __syncthreads();
     float4 grad_n[kRows] = {};
-    for (int i = 0; i < kRows; ++i) u[i] = me.read(a, a.x, first, i);
+    for (int i = 0; i < kRows; ++i) u[i] = me.read(a.rows, a.x, first, i);
     me.multiply(grad_n, grad_hidden, w1_by_unit[0], Width);
     for (int i = 0; i < kRows; ++i) {
       float4 n = quad(normal.at[me.row(i)], me.lane);
       float4 grad_u = inverse[i] * (grad_n[i] + splat(-me.mean(grad_n[i], splat(1))) + -me.mean(grad_n[i], n) * n) +
                       quad(grad_out.at[me.row(i)], me.lane) * quad(p.keep, me.lane);
       grad_scale = grad_scale + grad_u * u[i];
-      me.write(a, a.grad_x, first, i, grad_u * quad(p.scale, me.lane)), me.write(a, a.grad_residual, first, i, grad_u);
+      me.write(a.rows, a.grad_x, first, i, grad_u * quad(p.scale, me.lane)),
+          me.write(a.rows, a.grad_residual, first, i, grad_u);
     }
   }
 

@@ -1,25 +1,10 @@
-// left[source] . right[target] for each pair, with no pairs-by-width array.
 #pragma once
 
 #include "common/parallel.h"
 #include "common/simd.h"
+#include "pair_dot/args.h"
 
 namespace dyood::DYOOD_BACKEND {
-
-template <class T> struct PairDotArgs {
-  const T *left, *right;  // [left_rows, width], [right_rows, width]
-  const int64_t* pair;    // [2, pairs]
-  int64_t left_rows, right_rows, pairs, width;
-  T* dots;
-  const T* grad_dots;
-  T *grad_left, *grad_right;
-
-  void describe(Fields& fields) const {
-    DYOOD_FIELDS(left, right, pair, left_rows, right_rows, pairs, width);
-    if (fields.backward) DYOOD_FIELDS(grad_dots, grad_left, grad_right);
-    else DYOOD_FIELDS(dots);
-  }
-};
 
 template <class T> void pair_dot_forward(const PairDotArgs<T>& args, const Context& context) {
   parallel_ranges(context, args.pairs, 4096, [&](Range range) {

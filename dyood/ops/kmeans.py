@@ -7,7 +7,7 @@ from dyood.checks import check_count, check_shape
 from dyood.ops import native
 from dyood.ops.dtypes import cast, to_kernel_dtype
 from dyood.ops.indexing import membership
-from dyood.ops.library import Operator, Tensors, chunk_count
+from dyood.ops.library import Operator, Tensors, chunk_count, gpu_chunk_count
 
 
 def kmeans_step(x: Tensor, weight: Tensor, centroids: Tensor) -> tuple[Tensor, Tensor]:
@@ -28,7 +28,7 @@ def kmeans_step_reference(x: Tensor, weight: Tensor, centroids: Tensor) -> tuple
 
 def _forward(x: Tensor, weight: Tensor, centroids: Tensor) -> Tensors:
     (rows, width), clusters = x.shape, centroids.shape[0]
-    chunks = chunk_count(rows, 2048, 64)
+    chunks = gpu_chunk_count(rows, 128, 1056) if native.runs_gpu_kernels(x) else chunk_count(rows, 2048, 64)
     cluster, sums = x.new_empty(rows, dtype=torch.int64), x.new_empty(chunks, clusters, width)
     sizes = dict(rows=rows, width=width, clusters=clusters, chunks=chunks)
     native.launch("kmeans_step", x, sizes, x=x, weight=weight, centroids=centroids, cluster=cluster, sums=sums)
@@ -42,4 +42,5 @@ _step = Operator(
     forward=_forward,
     fake=lambda x, weight, centroids: [x.new_empty(x.shape[0], dtype=torch.int64), x.new_empty(centroids.shape)],
     results=2,
+    serves_gpu=lambda x, _, centroids: x.dtype == torch.float32 and centroids.numel() <= 512,
 )

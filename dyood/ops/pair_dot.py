@@ -40,8 +40,9 @@ def _fields(left: Tensor, right: Tensor, pairs: Tensor) -> dict[str, Any]:
 
 
 def _forward(left: Tensor, right: Tensor, pairs: Tensor) -> Tensors:
-    check_index("pairs[0]", pairs[0], left.shape[0])
-    check_index("pairs[1]", pairs[1], right.shape[0])
+    if left.is_cpu:  # the GPU kernel checks for itself
+        check_index("pairs[0]", pairs[0], left.shape[0])
+        check_index("pairs[1]", pairs[1], right.shape[0])
     dots = left.new_empty(pairs.shape[1])
     native.launch("pair_dot_forward", left, _fields(left, right, pairs), dots=dots)
     return [dots]
@@ -49,7 +50,11 @@ def _forward(left: Tensor, right: Tensor, pairs: Tensor) -> Tensors:
 
 def _backward(args: Tensors, _: Tensors, grads: Tensors, wanted: Sequence[bool]) -> Gradients:
     left, right = native.allocate(args[0]), native.allocate(args[1])
-    native.launch("pair_dot_backward", left, _fields(*args), grad_dots=grads[0], grad_left=left, grad_right=right)
+    fields = _fields(*args) | dict(sorted_ends=None, order=None)
+    if native.runs_gpu_kernels(left):
+        ends = torch.cat([args[2][0], args[2][1] + left.shape[0]])
+        fields["sorted_ends"], fields["order"] = ends.sort(stable=True)
+    native.launch("pair_dot_backward", left, fields, grad_dots=grads[0], grad_left=left, grad_right=right)
     return left, right
 
 
@@ -61,4 +66,5 @@ _pair_dot = Operator(
     fake=lambda left, right, pairs: [left.new_empty(pairs.shape[1])],
     backward=_backward,
     differentiable=2,
+    serves_gpu=lambda left, *_: left.dtype == torch.float32,
 )

@@ -11,7 +11,7 @@ from dyood.errors import InputError
 from dyood.ops import native
 from dyood.ops.dtypes import cast, to_kernel_dtype
 from dyood.ops.indexing import look_up
-from dyood.ops.library import Gradients, Operator, Tensors, chunk_count
+from dyood.ops.library import Gradients, Operator, Tensors, chunk_count, gpu_chunk_count
 
 
 def project_states(h: Tensor, time: Tensor, weight: Tensor, bias: Tensor, queries: int) -> tuple[Tensor, ...]:
@@ -37,14 +37,15 @@ def project_states_reference(h: Tensor, time: Tensor, weight: Tensor, bias: Tens
 
 def _fields(h: Tensor, weight: Tensor, bias: Tensor, time: Tensor, queries: int) -> dict[str, Any]:
     (rows, width), times = h.shape, bias.shape[1]
-    sizes = dict(
-        rows=rows, queries=queries, width=width, times=times, chunks=chunk_count(rows, max(512, 4 * times), 64)
-    )
+    on_gpu = native.runs_gpu_kernels(h)
+    chunks = gpu_chunk_count(rows * width, 2048, 528) if on_gpu else chunk_count(rows, max(512, 4 * times), 64)
+    sizes = dict(rows=rows, queries=queries, width=width, times=times, chunks=chunks)
     return dict(h=h, weight=weight, bias=bias, time=time, **sizes)
 
 
 def _forward(h: Tensor, weight: Tensor, bias: Tensor, time: Tensor, queries: int) -> Tensors:
-    check_index("time", time, bias.shape[1])
+    if h.is_cpu:  # the GPU kernel checks for itself
+        check_index("time", time, bias.shape[1])
     q, k, v = native.allocate(h, (queries, h.shape[1])), native.allocate(h), native.allocate(h)
     native.launch("projection_forward", h, _fields(h, weight, bias, time, queries), q=q, k=k, v=v)
     return [q, k, v]
@@ -67,4 +68,5 @@ _projection = Operator(
     backward=_backward,
     differentiable=3,
     results=3,
+    serves_gpu=lambda h, _, bias, *__: h.dtype == torch.float32 and h.shape[1] in (16, 32) and bias.numel() <= 3 * 1024,
 )
