@@ -30,4 +30,13 @@ class Registry:
         return self.added[name] if name in self.added else resolve_name(self._built_in[name])
 
 
-TASKS = Registry("task", {"link": "dyood.tasks.link.task:LinkTask", "node": "dyood.tasks.node:NodeTask"})
+TASKS = Registry(
+    "task",
+    {
+        "link": "dyood.tasks.link.task:LinkTask",
+        "node": "dyood.tasks.node:NodeTask",
+        "edge": "dyood.tasks.edge:EdgeTask",
+        "node_regression": "dyood.tasks.node:NodeRegression",
+        "edge_regression": "dyood.tasks.edge:EdgeRegression",
+    },
+)

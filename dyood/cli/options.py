@@ -61,21 +61,30 @@ def load_data(
         bool | None, flag("--bipartite/--no-bipartite", "Whether sources and targets are different kinds of node.")
     ] = None,
     directed: Annotated[bool, flag("--directed", "A link from a to b differs from one from b to a.")] = False,
-    task: Annotated[str | None, text("--task", "NAME", "link (the default), node, or a plugin's task.")] = None,
-    label: Annotated[str | None, text("--label", "COL", "The node table's label column.")] = None,
+    task: Annotated[str | None, text("--task", "NAME", "link (the default), node, edge, or a plugin's task.")] = None,
+    label: Annotated[str | None, text("--label", "COL", "The column that the node or edge task predicts.")] = None,
+    regress: Annotated[bool, flag("--regress", "The label is a number.")] = False,
+    label_delay: Annotated[
+        int | None, text("--label-delay", "N", "Snapshots until a label is known. Lets undated labels be inputs.")
+    ] = None,
+    link_features: Annotated[
+        str | None, text("--link-features", "COL,COL", "Columns whose values on earlier links are inputs.")
+    ] = None,
     features: Annotated[str | None, text("--features", "COL,COL", "Use only these node columns as features.")] = None,
     environment: Annotated[str | None, text("--environment", "COL", "A column that groups the samples.")] = None,
     missing: Annotated[
         list[str] | None, text("--missing", "TEXT", "Stands for no value in features and labels. Repeatable.")
     ] = None,
     sep: Annotated[str | None, text("--sep", "TEXT", "What separates the cells of a text file.")] = None,
+    list_sep: Annotated[str | None, text("--list-sep", "TEXT", "What separates a list in a cell, or none.")] = None,
     dataset: Annotated[str | None, text("--dataset", "NAME", "A named data set, such as demo, for EDGES.")] = None,
     data_dir: Annotated[Path | None, text("--data-dir", "DIR", "Where a named data set's files are; ./data.")] = None,
     feature_shift: Annotated[float | None, text("--feature-shift", "P", "Add the papers' synthetic shift.")] = None,
 ) -> Any:
     """The data set that the options describe."""
     table_options = {name: value for name, value in locals().items() if value is not None}
-    for name in ("edges", "split", "dataset", "data_dir", "feature_shift", *(() if directed else ("directed",))):
+    unset = [name for name in ("directed", "regress") if not table_options[name]]
+    for name in ("edges", "split", "dataset", "data_dir", "feature_shift", *unset):
         table_options.pop(name, None)
     if (edges is None) == (dataset is None):
         raise InputError("give either a table of links or --dataset NAME; try --dataset demo")

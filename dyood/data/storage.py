@@ -28,6 +28,7 @@ def save_graph(graph: DynamicGraph, folder: str | os.PathLike[str]) -> None:
         tensors |= {f"features.{name}": getattr(graph.features, name) for name in ("values", "node", "time")}
     if graph.labels is not None:
         record["classes"] = graph.labels.classes
+        record["label_delay"] = graph.labels.delay
         tensors |= {f"labels.{name}": getattr(graph.labels, name) for name in ("node", "time", "target", "environment")}
     # safetensors refuses tensors that share memory.
     own = {name: tensor.contiguous().clone() for name, tensor in tensors.items() if tensor is not None}
@@ -48,7 +49,8 @@ def load_graph(folder: str | os.PathLike[str]) -> DynamicGraph:
             features = NodeFeatures(values, node, time, tuple(names))
         if (classes := record.pop("classes")) is not None:
             node, time, target = (tensors[f"labels.{name}"] for name in ("node", "time", "target"))
-            labels = NodeLabels(node, time, target, tuple(classes), tensors.get("labels.environment"))
+            delay = record.pop("label_delay", None)
+            labels = NodeLabels(node, time, target, tuple(classes), tensors.get("labels.environment"), delay)
         record |= {name: tensors[name] for name in Events._fields if name in tensors}
         return DynamicGraph(features=features, labels=labels, **record)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:

@@ -8,7 +8,8 @@ from dyood.methods import erm
 from dyood.methods.method import Method
 from dyood.methods.settings import Settings
 from dyood.model.blocks.attention_encoder import AttentionEncoder
-from dyood.model.heads import LinearClassifier
+from dyood.model.blocks.gated_errors import GatedErrors
+from dyood.model.heads import LinearClassifier, PairClassifier
 from dyood.model.model import Model, Prediction
 from dyood.model.objective import Objective, Terms
 from dyood.model.protocols import Batch, Problem, Task
@@ -16,6 +17,7 @@ from dyood.nn import ranks
 from dyood.nn.intervention import InterventionLoss, sample_losses
 from dyood.ops import pair_dot
 from dyood.ops.states import States
+from dyood.registry import TASKS
 
 NODE_DEFAULTS: Settings = erm.NODE_DEFAULTS | {"interventions": 100}
 
@@ -23,7 +25,7 @@ NODE_DEFAULTS: Settings = erm.NODE_DEFAULTS | {"interventions": 100}
 class Intervention(Objective):
     """Task loss + ``intervention_weight`` * the variance of the loss under replaced variant patterns (Eq. 12-14).
 
-    In the node task a second classifier learns the variant patterns' logits, without changing the encoder (Eq. 25).
+    Where there are labels, a second head learns the variant patterns' logits, without changing the encoder (Eq. 25).
     """
 
     def __init__(
@@ -37,14 +39,16 @@ class Intervention(Objective):
     ) -> None:
         super().__init__(problem, width)
         self.intervention_weight = intervention_weight
-        self.intervention = InterventionLoss(interventions, sampling)
-        self.variant_head = LinearClassifier(problem, width) if problem.classes else None
+        self.intervention = (GatedErrors if problem.standard else InterventionLoss)(interventions, sampling)
+        self.variant_head = None
+        if problem.classes or problem.standard:
+            self.variant_head = (PairClassifier if TASKS[problem.task].ends == 2 else LinearClassifier)(problem, width)
         self.capturable = sampling == "spatiotemporal"
 
     def prepare(self, model: Model, task: Task) -> None:
         if not model.encoder.has_variant:
             raise InputError("this objective needs variant patterns, which the chosen encoder does not have")
-        if self.intervention_weight and model.loss is not sample_losses:
+        if self.intervention_weight and model.loss is not sample_losses and not task.problem.standard:
             raise InputError(f"this objective gates logits, so it cannot do the {task.problem.task} task")
         self.steps = task.steps
 
@@ -79,4 +83,5 @@ class Intervention(Objective):
         return torch.stack([self._variant_logits(part, rows) for part in variant.tensor_split(len(steps))])
 
 
-DIDA = Method(AttentionEncoder, Intervention, defaults=erm.DEFAULTS, task_defaults={"node": NODE_DEFAULTS})
+TASK_DEFAULTS: dict[str, Settings] = {"node": NODE_DEFAULTS, "edge": {"interventions": 100}}
+DIDA = Method(AttentionEncoder, Intervention, defaults=erm.DEFAULTS, task_defaults=TASK_DEFAULTS)

@@ -36,4 +36,4 @@ class InvariancePromotion(dida.Intervention):
         return terms
 
 
-IDIDA = Method(AttentionEncoder, InvariancePromotion, defaults=erm.DEFAULTS, task_defaults={"node": dida.NODE_DEFAULTS})
+IDIDA = Method(AttentionEncoder, InvariancePromotion, defaults=erm.DEFAULTS, task_defaults=dida.TASK_DEFAULTS)

@@ -23,7 +23,8 @@ class InvariantRisk(PenalisedRisk):
     """
 
     def prepare(self, model: Model, task: Task) -> None:
-        if model.loss is not sample_losses:
+        self.numeric = bool(task.problem.standard)
+        if model.loss is not sample_losses and not self.numeric:
             raise InputError(f"irm scales logits, so it cannot do the {task.problem.task} task")
         super().prepare(model, task)
 
@@ -33,16 +34,19 @@ class InvariantRisk(PenalisedRisk):
         first, total = ranks.batch_position(count, device)
         half = ranks.agreed(torch.randint(2, (total,), device=device))[first : first + count].repeat(copies)
         slopes, sizes = ranks.group_means(
-            scale_slopes(grouped.logits, grouped.target), 2 * grouped.environment + half, 2 * self.count
+            scale_slopes(grouped.logits, grouped.target, self.numeric), 2 * grouped.environment + half, 2 * self.count
         )
         return (slopes[::2] * slopes[1::2]).sum() / (sizes[::2] * sizes[1::2]).count_nonzero().clamp_min(1)
 
 
-def scale_slopes(logits: Tensor, target: Tensor) -> Tensor:
+def scale_slopes(logits: Tensor, target: Tensor, numeric: bool = False) -> Tensor:
     """Each sample's derivative of the cross-entropy of ``w * logits`` at w = 1: ``(prediction - target) . logits``.
 
+    For a ``numeric`` label it is that of the squared error.
     The closed form spares a second derivative, for which the fused operators run their slower references.
     """
+    if numeric:
+        return 2 * (logits - target) * logits
     if logits.dim() == 1:
         return (logits.sigmoid() - target) * logits
     return ((logits.softmax(1) - F.one_hot(target, logits.shape[1])) * logits).sum(1)

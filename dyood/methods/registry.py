@@ -1,5 +1,6 @@
 """Methods by name, and the settings that a run uses."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ _MODULES |= dict.fromkeys(
     ("linked_before", "recency", "common_neighbours", "preferential_attachment", "cosine"), "rules.links"
 )
 _MODULES |= dict.fromkeys(("majority", "logistic", "logistic_neighbours"), "rules.nodes")
+_MODULES |= dict.fromkeys(("mean", "label_propagation", "end_means", "pair_mean"), "rules.labels")
 METHODS = Registry("method", {name: f"dyood.methods.{module}:{name.upper()}" for name, module in _MODULES.items()})
 register_method, get_method, method_names = METHODS.add, METHODS.__getitem__, METHODS.names
 
@@ -43,7 +45,8 @@ class Recipe(NamedTuple):
         return self.parts[role](*arguments, **own)
 
     def build_model(self, problem: Problem) -> Model:
-        encoder, scaler = self.build("encoder", problem.in_size), self.build("scaler", problem.in_size)
+        asked = [problem] if "problem" in inspect.signature(self.parts["encoder"]).parameters else []
+        encoder, scaler = self.build("encoder", problem.in_size, *asked), self.build("scaler", problem.in_size)
         return Model(scaler, encoder, self.build("head", problem, encoder.width), TASKS[problem.task].loss)
 
 
@@ -57,17 +60,22 @@ def method_parts(name: str, task: str, encoder: str) -> Parts:
     return parts | {"head": method.heads.get(task, TASKS[task].head), "objective": method.objective}
 
 
+def _defaults(name: str, task: str) -> Settings:
+    method = METHODS[name]
+    return {**method.defaults_for(TASKS[task].like or task), **method.task_defaults.get(task, {})}
+
+
 def choose_method(name: str, task: str, given: Mapping[str, Setting], others: Parts) -> Recipe:
     """A method with all of its settings: the parts' defaults, then the method's, then those given.
 
     The setting ``encoder`` names another method, whose encoder replaces this one's and brings its defaults along.
     """
-    defaults = METHODS[name].defaults_for(task)
+    defaults = _defaults(name, task)
     encoder = str(given.get("encoder", defaults.get("encoder", name))).strip()
     parts = {**others, **method_parts(name, task, encoder)}
     known, settings = declared(parts), Settings()
     for key, each in known.items():
-        offered = METHODS[encoder].defaults_for(task) if each.role in ("encoder", "scaler") else defaults
+        offered = _defaults(encoder, task) if each.role in ("encoder", "scaler") else defaults
         settings[key] = offered.get(f"{each.role}.{each.name}", offered.get(each.name, each.default))
     for key, value in given.items():
         meant = [full for full, each in known.items() if key in (each.name, f"{each.role}.{each.name}")]

@@ -5,6 +5,7 @@ import json
 from dataclasses import fields
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from dyood.data.dataset import Dataset
@@ -12,6 +13,7 @@ from dyood.data.graph import DynamicGraph
 from dyood.data.schema import Schema
 from dyood.methods.registry import METHODS
 from dyood.methods.settings import Settings
+from dyood.ops.integers import sort
 from dyood.registry import TASKS
 from dyood.training.code_digest import code_digest
 
@@ -27,7 +29,8 @@ def describe_method(method: str, task: str, seed: int, settings: Settings) -> di
 
 def describe_data(dataset: Dataset) -> dict[str, Any]:
     schema = dataset.schema or Schema.default(dataset.graph)
-    return {"data": fingerprint(dataset), "ids": ids_digest(dataset.graph), "schema": schema.to_dict()}
+    digests = {"data": fingerprint(dataset), "ids": ids_digest(dataset.graph), "values": values_digest(dataset)}
+    return digests | {"schema": schema.to_dict()}
 
 
 def differences(saved: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
@@ -44,6 +47,7 @@ def _facts(description: dict[str, Any]) -> dict[str, Any]:
         "plugin code": description.get("plugins"),
         "data, split or hold-out": description["data"],
         "node ids or class names": description.get("ids"),
+        "link values, link labels, repeats or label delay": description.get("values"),
         "dates": [schema["timeline"][key] for key in ("unit", "origin", "step")],
         "time of the newest link": schema.get("latest"),
         "column names": [schema[key] for key in _COLUMNS],
@@ -53,6 +57,22 @@ def _facts(description: dict[str, Any]) -> dict[str, Any]:
 def ids_digest(graph: DynamicGraph) -> str:
     names = list(graph.node_ids), graph.labels and graph.labels.classes
     return hashlib.sha256(json.dumps(names).encode()).hexdigest()
+
+
+def values_digest(dataset: Dataset) -> str:
+    """A digest of what the snapshots leave out, whatever the order of the rows."""
+    schema, labels = dataset.schema or Schema(), dataset.graph.labels
+    named = list(schema.link_codings), schema.link_label, schema.link_classes
+    digest = hashlib.sha256(json.dumps([named, schema.label_delay or 0, labels and labels.delay]).encode())
+    for graph in filter(None, (dataset.graph, dataset.shifted)):
+        ends, time, _, values, _ = graph.events
+        keys = graph.link_keys(*ends, time)
+        if values is None:
+            digest.update(sort(keys).numpy().data)
+        else:
+            rows = np.column_stack([keys.numpy()[:, None].view(np.int32), values.numpy().view(np.int32)])
+            digest.update(np.sort(np.ascontiguousarray(rows).view(f"V{4 * rows.shape[1]}").ravel()).tobytes())
+    return digest.hexdigest()
 
 
 def fingerprint(dataset: Dataset) -> str:

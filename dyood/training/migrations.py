@@ -9,7 +9,7 @@ from dyood.methods.settings import Settings, declared
 from dyood.training.trainer import parts_of
 
 # Settings that came after format 1, at the values that give its models and its training.
-_SINCE_FORMAT_1: Settings = {"balance": False, "unit_summaries": False}
+_SINCE_FORMAT_1: Settings = {"balance": False, "unit_summaries": False, "link_counts": False, "earlier_labels": False}
 
 
 def upgraded(description: dict[str, Any]) -> dict[str, Any]:

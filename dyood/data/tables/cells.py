@@ -80,6 +80,7 @@ class Table:
         self.size: int = self.one("count(*)")[0]
         self.notes: list[str] = []
         self._parts: list[int] = []
+        self._given_row: np.ndarray | None = None  # of each row, once lists have been spread
         if self.file and self.file.titles:
             self.notes.append(f"{title}: {self.file.titles} line(s) of text above the table skipped")
 
@@ -88,6 +89,19 @@ class Table:
         self.columns = Header(self.title, (*self.columns.names, name))
         self.types, self.sql, self._parts = [*self.types, "VARCHAR"], [*self.sql, f"({sql})"], [*self._parts, *parts]
         return len(self.sql) - 1
+
+    def contains(self, column: int, text: str) -> bool:
+        query = f"SELECT bool_or(contains({self.text(column)}, $text)) FROM cells"
+        return self.types[column] not in NUMBERS and bool(self._execute(query, {"text": text}).fetchall()[0][0])
+
+    def spread(self, column: int, sep: str) -> None:
+        """Repeat each row for each item of a column's list. Messages still name the rows as they were given."""
+        items = f"list_filter(string_split({self.text(column)}, $sep), lambda item: trim(item) <> '')"
+        (counts,) = self.fetch([f"greatest(len({items}), 1)"], {"sep": sep})
+        self._given_row = np.repeat(np.arange(self.size) if self._given_row is None else self._given_row, counts)
+        each = f"unnest(CASE WHEN len({items}) = 0 THEN [''] ELSE {items} END) AS c{column}"
+        self._execute(f"CREATE OR REPLACE TABLE cells AS SELECT * REPLACE ({each}) FROM cells", {"sep": sep})
+        self.size, self.types[column] = len(self._given_row), "VARCHAR"
 
     def others(self, *taken: int | None) -> list[int]:
         """The table's own columns that are neither taken nor part of a derived one."""
@@ -168,6 +182,7 @@ class Table:
             return
         row, count = int(bad.argmax()), int(bad.sum())
         value = self.one(f"any_value({self.text(column)}) FILTER (rowid = {row})")[0].strip()
+        row = row if self._given_row is None else int(self._given_row[row])
         found = self.file and next(islice(self.file.rows(), row, None), None)
         raise InputError(
             f"{self.title}, {f'line {found[0]}' if found else f'row {row + 1}'}: column {self.columns.names[column]!r} "

@@ -12,17 +12,18 @@ import torch
 
 from dyood.data.features import NodeFeatures
 from dyood.data.schema import Schema
-from dyood.data.tables.cells import Coded, Table
+from dyood.data.tables.cells import Table
 from dyood.data.tables.columns import MOMENT, NODE_ID, SOURCE, TARGET, TIME, Column, known_names, plain, position_of
 from dyood.data.tables.dates import Times, holds_times, read_later_times, start_of, time_column
 from dyood.data.tables.numbering import Ids, Numbering
 from dyood.data.tables.strays import STRAY, strays
 from dyood.data.tables.textfile import Expected
-from dyood.data.tables.values import Marks, commonest, one_hot, read_categories, read_feature
+from dyood.data.tables.values import Cells, encoded, fit_codings, read_columns
 from dyood.data.timeline import Timeline
 from dyood.errors import InputError, listing
 from dyood.ops.states import MAX_SNAPSHOTS
 
+MAX_CATEGORIES = 100
 NEEDS_ID = "but a node id is needed; fill it in or remove the row"
 _TIME_WORD = re.compile(rf"\b({'|'.join(known_names([TIME]))})\b|\b(at|on|as ?of)$")
 
@@ -105,7 +106,7 @@ class NodeRows:
     time_column: int | None
     ids: list[tuple[Ids, np.ndarray | slice]]
     times: np.ndarray
-    values: Mapping[str, np.ndarray | Coded]
+    values: Mapping[str, np.ndarray | Cells]
     decimal_comma: bool
 
     @classmethod
@@ -140,28 +141,20 @@ class NodeRows:
             raise columns.error("two feature columns have one name; rename one")
         ids = read_ids(table, id_column, schema, known)
         times = np.full(table.size, np.nan) if time is None else read_later_times(table, time, like, optional=True)
-        marks = [Marks.of(table, index) for index in chosen]
-        comma = schema.decimal_comma if later else any(mark.commas for mark in marks)
-        values = {
-            name: read_categories(table, index, schema.missing)
-            if name in schema.categories
-            else read_feature(table, index, mark, comma, schema.missing, may_be_text=not later)
-            for name, index, mark in zip(names, chosen, marks, strict=True)
-        }
+        fitted = (schema.codings, schema.decimal_comma) if later else None
+        values, comma = read_columns(
+            table, dict(zip(names, chosen, strict=True)), schema, "--features", bool(given), fitted
+        )
         table.note_unread(*taken, *chosen)
         return cls(table, id_column, time, ids, times, values, comma)
 
     def fitted(self, schema: Schema, trained: np.ndarray) -> Schema:
-        """The schema with this table's features, and the categories that the rows ``trained`` hold."""
-        categories = {name: commonest(own, trained) for name, own in self.values.items() if isinstance(own, Coded)}
-        names = [
-            [f"{name}={text}" for text in categories[name]] if name in categories else [name] for name in self.values
-        ]
-        for name, texts in categories.items():
-            use = f"a category, and any other text is missing: {listing(texts)}"
-            self.table.notes.append(f"{name!r} is {use if texts else 'not used, as it does not vary in training'}")
+        """The schema with this table's features, and their codings from the rows ``trained``."""
+        codings = fit_codings(self.values, trained, MAX_CATEGORIES, self.table.notes)
+        names = tuple(name for column, coding in codings.items() for name in coding.names(column))
+        codings = {name: coding for name, coding in codings.items() if isinstance(self.values[name], Cells)}
         schema = replace(schema, node_id=self.table.columns.names[self.id_column], decimal_comma=self.decimal_comma)
-        return replace(schema, features=tuple(name for group in names for name in group), categories=categories)
+        return replace(schema, features=names, codings=codings)
 
     def refuse_strays(self, timeline: Timeline, rows: np.ndarray, history: np.ndarray | None = None) -> None:
         """Refuse those of ``rows`` whose times are stray."""
@@ -218,9 +211,8 @@ class NodeRows:
     def features(self, numbering: Numbering, timeline: Timeline, schema: Schema) -> NodeFeatures | None:
         if not schema.features:
             return None
-        items = self.values.items()
-        parts = [one_hot(own, schema.categories[name]).T if isinstance(own, Coded) else own for name, own in items]
-        values, nodes, snapshots = np.vstack(parts).T, self.nodes(numbering), self.snapshots(timeline)
+        values = np.hstack(encoded(self.values, schema.codings))
+        nodes, snapshots = self.nodes(numbering), self.snapshots(timeline)
         rows = self.latest(np.arange(len(nodes)), nodes, snapshots, values)
         arrays = (torch.from_numpy(np.ascontiguousarray(array[rows])) for array in (values, nodes, snapshots))
         return NodeFeatures(next(arrays), next(arrays), next(arrays), schema.features)

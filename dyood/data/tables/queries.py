@@ -15,6 +15,9 @@ from dyood.data.tables.cells import Table, TableLike, open_table
 from dyood.data.tables.columns import NODE_ID, SOURCE, TARGET, TIME, known_names, position_of
 from dyood.data.tables.dates import read_later_times, start_of, time_column
 from dyood.data.tables.edge_table import LINK_ROLES, find_link_columns, read_ends, usual_ends
+from dyood.data.tables.label_rows import LabelRows
+from dyood.data.tables.link_columns import LinkColumns
+from dyood.data.tables.lists import spread_ends
 from dyood.data.tables.node_table import (
     NEEDS_ID,
     NodeRows,
@@ -67,6 +70,7 @@ def read_queries(table: TableLike, schema: Schema, graph: DynamicGraph, *, pairs
         found, when = _pair_columns(rows, schema) if pairs else _node_column(rows, schema)
         ends: Sequence[Ids]
         if pairs:
+            spread_ends(rows, found, schema.end_separators)
             ends = read_ends(rows, found[0], found[1], graph.bipartite)
         else:
             texts, (codes,) = rows.coded(found[0])
@@ -75,7 +79,7 @@ def read_queries(table: TableLike, schema: Schema, graph: DynamicGraph, *, pairs
             rows.refuse(end.codes < 0, column, NEEDS_ID)
         time = exact_time = None
         if when is None:
-            features = map(rows.columns.named, schema.feature_columns)
+            features = map(rows.columns.named, [*schema.feature_columns, *schema.link_codings])
             require_undated(rows, schema, schema.timeline, rows.others(*found, *features), "remove it")
         else:
             snapshots = schema.timeline.snapshots(times := read_later_times(rows, when, schema.timeline))
@@ -122,8 +126,8 @@ def _node_column(table: Table, schema: Schema) -> tuple[list[int], int | None]:
 
 def read_later_links(
     edges: TableLike, schema: Schema, graph: DynamicGraph, nodes: TableLike | None = None
-) -> tuple[tuple[Ids, Ids], np.ndarray]:
-    """The two ends and the exact time of each link of a table that is laid out as the run's own.
+) -> tuple[tuple[Ids, Ids], np.ndarray, np.ndarray | None, Schema]:
+    """The ends, exact time and values of each link of a table that is laid out as the run's own, and the new schema.
 
     ``nodes`` dates the links where the run's were dated by their nodes.
     """
@@ -132,9 +136,11 @@ def read_later_links(
         if table.size == 0:
             raise table.columns.error("it has no rows")
         own = (None if index is None else table.columns.names[index] for index in _own_columns(table, schema))
+        valued = map(table.columns.named, filter(None, [*schema.link_codings, schema.link_label]))
         source, target, when = find_link_columns(
-            table, next(own), next(own), next(own), dated=not schema.dated_by_nodes
+            table, next(own), next(own), next(own), *valued, dated=not schema.dated_by_nodes
         )
+        spread_ends(table, (source, target), schema.end_separators)
         ends = read_ends(table, source, target, graph.bipartite)
         if when is not None:
             times = read_later_times(table, when, schema.timeline)
@@ -150,14 +156,17 @@ def read_later_links(
         table.refuse(snapshots >= MAX_SNAPSHOTS, source if when is None else when, _PAST_LIMIT)
         if not whole.any():
             raise table.columns.error("no row has two nodes")
+        values, schema = LinkColumns.read_later(table, schema).values(schema)
     if blank := np.count_nonzero(~whole):
         warnings.warn(f"{blank:,} rows of {table.title} lack a source or a target, and are left out", stacklevel=2)
-    return (ends[0]._replace(codes=ends[0].codes[whole]), ends[1]._replace(codes=ends[1].codes[whole])), times[whole]
+    ends = ends[0]._replace(codes=ends[0].codes[whole]), ends[1]._replace(codes=ends[1].codes[whole])
+    return ends, times[whole], None if values is None else values[whole], schema
 
 
 def with_later_nodes(graph: DynamicGraph, schema: Schema, nodes: TableLike) -> DynamicGraph:
+    """The graph with this table's features in place of its own, and with any labels added to its own."""
     known, names = Numbering.of(graph), schema.feature_columns
-    with open_table(nodes, "the node table", expected_nodes(schema, known, *names)) as table:
+    with open_table(nodes, "the node table", expected_nodes(schema, known, *names, schema.label)) as table:
         if absent := [name for name in names if table.columns.named(name) is None or table.width == len(names)]:
             raise table.columns.error(f"the run needs a column of node ids, and the feature {absent[0]!r}")
         label = None if schema.label is None else table.columns.named(schema.label)
@@ -169,9 +178,13 @@ def with_later_nodes(graph: DynamicGraph, schema: Schema, nodes: TableLike) -> D
         rows.refuse_strays(schema.timeline, snapshots >= count, np.append(graph.edge_time.cpu().numpy(), count - 1))
         numbering = known.extended(rows.id_columns)
         features = rows.features(numbering, schema.timeline, schema)
-    if graph.labels is not None or schema.label is not None:
+        graph = renumbered(graph, numbering)
+        labels = graph.labels
+        if label is not None and labels is not None:
+            labels = LabelRows.read(rows, label, None, schema).added_to(graph, numbering, schema)
+    if labels is not None or schema.label is not None:
         count = max(count, int(snapshots.max(initial=0)) + 1)
-    return renumbered(graph, numbering).replace(features=features, num_snapshots=count)
+    return graph.replace(features=features, labels=labels, num_snapshots=count)
 
 
 def renumbered(graph: DynamicGraph, numbering: Numbering) -> DynamicGraph:

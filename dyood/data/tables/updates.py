@@ -50,7 +50,7 @@ def update_history(
 def _with_links(
     graph: DynamicGraph, schema: Schema, table: TableLike, nodes: TableLike | None, keep: bool
 ) -> tuple[DynamicGraph, Schema]:
-    ends, times = read_later_links(table, schema, graph, nodes)
+    ends, times, values, schema = read_later_links(table, schema, graph, nodes)
     snapshots = schema.timeline.snapshots(times)
     if early := int((snapshots < 0).sum()):
         warnings.warn(f"{early:,} links are older than the run's first snapshot, and count as part of it", stacklevel=3)
@@ -59,6 +59,7 @@ def _with_links(
     pairs = np.stack([numbering.numbers(end) for end in ends])
     proper = pairs[0] != pairs[1]
     events = Events(*map(torch.from_numpy, (pairs, snapshots.clip(min=0), times)))
+    events = events._replace(values=None if values is None else torch.from_numpy(values))
     count, latest = int(snapshots[proper].max(initial=0)) + 1, float(times[proper].max(initial=-np.inf))
     if keep:
         events = graph.events.joined(events)

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from dyood.checks import check_count, check_share
 from dyood.data.activity import MOST_FEATURES
 from dyood.data.graph import DynamicGraph
+from dyood.data.link_values import LinkInputs
 from dyood.model.blocks.attention_encoder import AttentionEncoder
-from dyood.model.protocols import Encoder, Encoding, Plan
+from dyood.model.protocols import Encoder, Encoding, Plan, Problem
 from dyood.ops.states import States
 
 TRAITS = 16
@@ -23,6 +24,7 @@ class _Work(NamedTuple):
     attention: Plan
     activity: Tensor
     states: int
+    past: Tensor  # the facts of the states' link labels, then of their link values
 
 
 class RobustEncoder(Encoder):
@@ -31,6 +33,9 @@ class RobustEncoder(Encoder):
     The first part learns one weight per feature and no rotation, because a learnt rotation fits the training categories
     and scores worse on others. The traits are an MLP of the node's activity and of the length of ``x``, plus I-DIDA's
     attention over its partners' features and activity.
+
+    Where links have values, the traits also read their faded means. Those of the links' labels stand between the two
+    parts as well, so that a head can repeat them.
 
     Args:
         width, heads, layers, window, max_neighbors: of the attention. ``layers=0`` leaves it out.
@@ -44,6 +49,7 @@ class RobustEncoder(Encoder):
     def __init__(
         self,
         in_size: int,
+        problem: Problem | None = None,
         *,
         width: int = 16,
         heads: int = 4,
@@ -57,10 +63,16 @@ class RobustEncoder(Encoder):
         super().__init__()
         check_count(0, layers=layers)
         check_share(dropout=dropout)
-        self.width, self.has_variant = in_size + TRAITS, layers > 0
+        self._links, ways = (problem.links, 1 + problem.directed) if problem else (LinkInputs(), 1)
+        self._shown = self._links.label_facts(ways, with_partners=True)
+        self.width, self.has_variant = in_size + self._shown + TRAITS, layers > 0
         self.dropout, self.activity = dropout, activity
         self.relevance = nn.Parameter(torch.full((in_size,), _FIRST_RELEVANCE), requires_grad=relevance)
         self.own_traits = nn.Sequential(nn.Linear(_CONTEXT, 2 * TRAITS), nn.ReLU(), nn.Linear(2 * TRAITS, TRAITS))
+        past = self._shown + bool(self._links.values) * self._links.value_facts(ways)
+        self.past_traits = None
+        if past:
+            self.past_traits = nn.Sequential(nn.Linear(past, 2 * TRAITS), nn.ReLU(), nn.Linear(2 * TRAITS, TRAITS))
         self.attention = None
         if layers:
             self.attention = AttentionEncoder(
@@ -80,14 +92,21 @@ class RobustEncoder(Encoder):
         activity = torch.cat([activity, activity.new_zeros(len(activity), MOST_FEATURES - activity.shape[1])], 1).to(
             device
         )
-        return Plan(plan.inputs, _Work(plan, activity, len(states.node)))
+        past = [torch.empty(len(states.node), 0)]
+        if self._links.labels:
+            past.append(self._links.of(graph).node_labels(states).flatten(1))
+        if self._links.values:
+            past.append(self._links.of(graph).node_values(states).flatten(1))
+        return Plan(plan.inputs, _Work(plan, activity, len(states.node), torch.cat(past, 1).to(device)))
 
     def forward(self, x: Tensor, plan: Plan) -> Encoding:
-        attention_plan, activity, states = plan.work
+        attention_plan, activity, states, past = plan.work
         # The scaler turns missing features into zeros, so a length of 0 marks them.
         length = x.square().mean(1, keepdim=True)
         context = torch.cat([activity, (length + 0.05).log(), length == 0], dim=1)
         traits, variant = self.own_traits(context[:states]), None
+        if self.past_traits is not None:
+            traits = traits + self.past_traits(past)
         if self.attention is not None:
             shown = F.dropout(x, self.dropout, self.training)
             invariant, variant, _ = self.attention(torch.cat([shown, context], dim=1), attention_plan)
@@ -95,4 +114,4 @@ class RobustEncoder(Encoder):
             variant = F.pad(variant, (0, self.width - variant.shape[1]))
         # Scaled so that an inner product is about four times the cosine, whatever the number of features.
         weight = self.relevance.sigmoid() * (2 / x.shape[1] ** 0.5)
-        return Encoding(torch.cat([x[:states] * weight, traits], dim=1), variant)
+        return Encoding(torch.cat([x[:states] * weight, past[:, : self._shown], traits], dim=1), variant)

@@ -27,16 +27,26 @@ class PairDecoder(Head):
     Args:
         likeness: whether to use the cosine and the distance.
         earlier_links, walks: whether to use these parts of :class:`~dyood.data.pairs.PairHistory`.
+        link_counts: whether repeats within a snapshot count. They always do where the links have values.
     """
 
     def __init__(
-        self, problem: Problem, width: int, *, likeness: bool = True, earlier_links: bool = True, walks: bool = True
+        self,
+        problem: Problem,
+        width: int,
+        *,
+        likeness: bool = True,
+        earlier_links: bool = True,
+        walks: bool = True,
+        link_counts: bool = True,
     ) -> None:
         super().__init__()
         self.likeness, self.earlier_links, self.walks, self.ordered = likeness, earlier_links, walks, problem.ordered
         # Another method's encoder may be too narrow to split, and then all of it serves both ends.
         self.compared, traits = (width - TRAITS, TRAITS) if width > TRAITS else (width, width)
-        facts = _LIKENESS + _PER_DIRECTION * (1 + self.ordered) + _WALKS
+        self._links, self._plain = problem.links, _PER_DIRECTION * (1 + self.ordered) + _WALKS
+        self._valued = earlier_links and bool(problem.links.values or (link_counts and problem.links.repeats))
+        facts = _LIKENESS + self._plain + self._valued * problem.links.value_facts(1 + problem.directed)
         self.scale = nn.Parameter(torch.ones(()))
         self.affinity = nn.Parameter(0.1 * torch.randn(traits))
         self.as_target = nn.Linear(traits, traits) if self.ordered else nn.Identity()
@@ -57,6 +67,8 @@ class PairDecoder(Head):
             for ends, block in zip(directions, facts[:, _WALKS:].split(_PER_DIRECTION, dim=1), strict=False):
                 times, recency = history.earlier_links(ends, time)
                 block.copy_(torch.stack([times.log1p(), recency, times > 0], dim=1))
+        if self._valued:
+            facts[:, self._plain :] = self._links.of(samples.graph).pair_values(pairs, time).flatten(1)
         return facts
 
     def forward(self, z: Tensor, rows: Tensor, features: Tensor | None) -> Tensor:

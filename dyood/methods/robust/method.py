@@ -5,6 +5,7 @@ from torch import Tensor
 from dyood.methods.method import Method
 from dyood.methods.robust.encoder import RobustEncoder
 from dyood.methods.robust.head import PairDecoder
+from dyood.methods.robust.label_heads import LinkLabeller, NodeLabeller
 from dyood.model.model import Model
 from dyood.model.objective import Objective
 from dyood.model.protocols import Batch, Problem, Task
@@ -46,7 +47,9 @@ class RecentRisk(Objective):
 ROBUST = Method(
     RobustEncoder,
     RecentRisk,
-    heads={"link": PairDecoder},
+    heads={"link": PairDecoder}
+    | dict.fromkeys(("node", "node_regression"), NodeLabeller)
+    | dict.fromkeys(("edge", "edge_regression"), LinkLabeller),
     defaults={"scaling": "whiten", "lr": 0.02},
     task_defaults={"node": {"width": 32, "layers": 3, "dropout": 0.25, "activity": False, "halvings": 3.0}},
 )

@@ -16,7 +16,7 @@ _MOST_ITERATIONS = 500
 
 
 class Majority(Head):
-    """The classes' shares of the training labels, whatever the node."""
+    """The classes' shares of the training labels, whatever the node or link."""
 
     log_share: Tensor
 
@@ -71,6 +71,6 @@ class Logistic(Head):
         return F.linear(gather_rows(z, rows[0]), self.weight, self.bias)
 
 
-MAJORITY = Method(OwnFeatures, heads={"node": Majority}, rule=True)
+MAJORITY = Method(OwnFeatures, heads={"node": Majority, "edge": Majority}, rule=True)
 LOGISTIC = Method(OwnFeatures, heads={"node": Logistic}, rule=True)
 LOGISTIC_NEIGHBOURS = Method(WithNeighbourMean, heads={"node": Logistic}, rule=True)

@@ -1,0 +1,196 @@
+"""The values and labels of earlier links, as a model's inputs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dyood.data.faded import HALF_LIVES, FadedSums, Floats, Index, once_per_graph, shrunk, totals
+from dyood.data.links import Events, Links
+from dyood.errors import InputError
+from dyood.ops.states import States
+
+_LIMIT = 20.0  # in standard deviations
+
+
+@dataclass(frozen=True)
+class LinkInputs:
+    """How a model reads ``graph.events.values``, as fitted on the training snapshots.
+
+    Attributes:
+        centres, scales: a value becomes ``asinh((value - centre) * scale)``, which tames amounts, and 0 if missing.
+        repeats: whether some pairs link more often within a snapshot than others.
+        codes: the classes to read, if one more column holds the code of the link's class.
+        standard: the mean and deviation, if one more column holds a numeric label.
+        delay: the snapshots that pass before a link's label is known.
+    """
+
+    centres: tuple[float, ...] = ()
+    scales: tuple[float, ...] = ()
+    repeats: bool = False
+    codes: tuple[int, ...] = ()
+    standard: tuple[float, ...] = ()
+    delay: int = 0
+
+    @classmethod
+    def fit(cls, graph: Links, stop: int, labelled: bool = False) -> LinkInputs:
+        """From the snapshots before ``stop``. If ``labelled``, the last column is a label, which the task describes."""
+        events = graph.events.where(graph.events.edge_time < stop)
+        columns = [] if events.values is None else events.values.numpy().T[: -1 if labelled else None]
+        fitted = [_centre_and_scale(column) for column in columns]
+        links, counts = graph.ptr[stop], np.ones(1)
+        if len(events.edge_time) > links:
+            counts = np.unique(graph.link_keys(*events.edge_index, events.edge_time).numpy(), return_counts=True)[1]
+        return cls(tuple(each[0] for each in fitted), tuple(each[1] for each in fitted), bool(np.ptp(counts)))
+
+    @classmethod
+    def from_dict(cls, record: dict[str, Any]) -> LinkInputs:
+        return cls(**{name: tuple(each) if isinstance(each, list) else each for name, each in record.items()})  # type: ignore[arg-type]
+
+    @property
+    def values(self) -> int:
+        return len(self.centres)
+
+    @property
+    def labels(self) -> int:
+        """The columns of a label: one for a number, or one a class."""
+        return len(self.codes) or len(self.standard) // 2
+
+    @property
+    def attributes(self) -> int:
+        """The columns of :meth:`LinkValues.attributes`. All later states share an edge's, so a late label is none."""
+        return self.values + (0 if self.delay else self.labels) + 1
+
+    def value_facts(self, roles: int) -> int:
+        return roles * len(HALF_LIVES) * (self.values + 1)
+
+    def label_facts(self, roles: int, with_partners: bool = False) -> int:
+        return roles * len(HALF_LIVES) * (self.labels * (1 + roles * with_partners) + 1) * bool(self.labels)
+
+    def of(self, graph: Links) -> LinkValues:
+        return once_per_graph(LinkValues, graph, self)
+
+
+def _centre_and_scale(column: Floats) -> tuple[float, float]:
+    known = np.sort(column[~np.isnan(column)]).astype(np.float64)
+    if len(known) == 0 or known[0] == known[-1]:
+        return 0.0, 0.0
+    low, median, high = np.quantile(known, [0.25, 0.5, 0.75])
+    return float(median), float(1 / (high - low or known.std()))
+
+
+class _Dated(NamedTuple):
+    ends: Index
+    time: Index
+    columns: Floats
+
+
+class LinkValues:
+    """Faded means of the values and labels of each node's and each pair's links, up to a snapshot.
+
+    Each block of facts has, for each of ``HALF_LIVES``, the shrunk means and the logarithm of the number of links,
+    repeats included. A directed graph has a block for each direction. A graph without values reads as all missing.
+    """
+
+    def __init__(self, graph: Links, inputs: LinkInputs) -> None:
+        events, self._inputs = graph.events, inputs
+        self._nodes, self._snapshots, self._directed = graph.num_nodes, graph.num_snapshots, graph.directed
+        ends, time, raw = events.edge_index.numpy(), events.edge_time.numpy(), _raw_values(events, inputs)
+        scaled = np.arcsinh((raw[:, : inputs.values] - np.array(inputs.centres)) * np.array(inputs.scales))
+        self._values = _Dated(ends, time, np.nan_to_num(scaled.clip(-_LIMIT, _LIMIT)).astype(np.float32))
+        known = ~np.isnan(label := raw[:, -1] if inputs.labels else np.full(len(raw), np.nan))
+        self._labels = _Dated(ends[:, known], time[known], label_columns(label[known], inputs.codes, inputs.standard))
+
+    def _pair(self, ends: Index, directed: bool) -> Index:
+        source, target = ends if directed else (ends.min(0), ends.max(0))
+        return source * self._nodes + target
+
+    def _by_node(self, links: _Dated, *more: Floats) -> list[FadedSums]:
+        """Of the links that a node gave and received, or of all. ``more`` has further columns for each end."""
+        columns = [np.hstack([links.columns, each]) for each in more] or [links.columns] * 2
+        if self._directed:
+            return [FadedSums(links.ends[end], links.time, columns[end], self._snapshots) for end in (0, 1)]
+        return [FadedSums(links.ends.ravel(), np.tile(links.time, 2), np.vstack(columns), self._snapshots)]
+
+    def _by_pair(self, links: _Dated) -> FadedSums:
+        return FadedSums(self._pair(links.ends, self._directed), links.time, links.columns, self._snapshots)
+
+    @cached_property
+    def _node_values(self) -> list[FadedSums]:
+        return self._by_node(self._values)
+
+    @cached_property
+    def _node_labels(self) -> list[FadedSums]:
+        """With the partner's own means at the time, which tell a harsh rater from a bad film."""
+        links, plain = self._labels, self._by_node(self._labels)
+        means = [np.hstack([each.at(end, links.time, shrunk)[:, -1, :-1] for each in plain]) for end in links.ends]
+        return self._by_node(links, *means[::-1])
+
+    @cached_property
+    def _pair_values(self) -> FadedSums:
+        return self._by_pair(self._values)
+
+    @cached_property
+    def _pair_labels(self) -> FadedSums:
+        return self._by_pair(self._labels)
+
+    def node_values(self, states: States) -> Tensor:
+        """``[n, directions, half-lives, values + 1]``."""
+        return _stacked([each.at(states.node.numpy(), states.time.numpy(), shrunk) for each in self._node_values])
+
+    def node_labels(self, states: States) -> Tensor:
+        """As :meth:`node_values`. The labels' means are followed by the partners', for each direction."""
+        node, time = states.node.numpy(), states.time.numpy() - self._inputs.delay
+        return _stacked([each.at(node, time, shrunk) for each in self._node_labels])
+
+    def pair_values(self, pairs: Tensor, time: Tensor) -> Tensor:
+        return self._both_ways(self._pair_values, pairs.numpy(), time.numpy())
+
+    def pair_labels(self, pairs: Tensor, time: Tensor) -> Tensor:
+        return self._both_ways(self._pair_labels, pairs.numpy(), time.numpy() - self._inputs.delay)
+
+    def _both_ways(self, sums: FadedSums, pairs: Index, time: Index) -> Tensor:
+        ways = [pairs, pairs[::-1]] if self._directed else [pairs]
+        return _stacked([sums.at(self._pair(ends, self._directed), time, shrunk) for ends in ways])
+
+    @cached_property
+    def attributes(self) -> Tensor:
+        """A row for each of ``graph.messages()``: its pair's mean values and labels in the snapshot, and log count.
+
+        In a directed graph those of the links into the message's target come first, then of those out of it.
+        """
+        ends, time, _ = self._values
+        keys = np.unique(time * self._nodes**2 + self._pair(ends, False))
+        blocks = []
+        for links in (self._values, *([] if self._inputs.delay or not self._inputs.labels else [self._labels])):
+            row = np.searchsorted(keys, links.time * self._nodes**2 + self._pair(links.ends, False))
+            found, sums = totals(row + len(keys) * (self._directed & (links.ends[0] > links.ends[1])), links.columns)
+            blocks.append(np.zeros((len(keys) * (1 + self._directed), sums.shape[1]), np.float32))
+            blocks[-1][found] = np.column_stack([sums[:, :-1] / sums[:, -1:], np.log1p(sums[:, -1].copy())])
+        table = torch.from_numpy(np.hstack([blocks[0], *(block[:, :-1] for block in blocks[1:])]))
+        return torch.cat([table, table.roll(len(keys), 0)], 1) if self._directed else table.repeat(2, 1)
+
+
+def label_columns(label: np.ndarray, codes: tuple[int, ...], standard: tuple[float, ...]) -> Floats:
+    """A standardised number, or a column for each class of ``codes``."""
+    if standard:
+        return ((label[:, None] - standard[0]) / standard[1]).clip(-_LIMIT, _LIMIT).astype(np.float32)
+    return (label[:, None] == np.array(codes)).astype(np.float32)
+
+
+def _raw_values(events: Events, inputs: LinkInputs) -> Floats:
+    width = inputs.values + bool(inputs.labels)
+    if events.values is None or width == 0:
+        return np.full((len(events.edge_time), width), np.nan, np.float32)
+    if events.values.shape[1] < width:
+        raise InputError(f"the model reads {width} values of each link, but the graph has {events.values.shape[1]}")
+    return events.values.numpy()
+
+
+def _stacked(blocks: list[Floats]) -> Tensor:
+    return torch.from_numpy(np.stack(blocks, 1))
