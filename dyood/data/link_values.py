@@ -69,8 +69,9 @@ class LinkInputs:
     def value_facts(self, roles: int) -> int:
         return roles * len(HALF_LIVES) * (self.values + 1)
 
-    def label_facts(self, roles: int, with_partners: bool = False) -> int:
-        return roles * len(HALF_LIVES) * (self.labels * (1 + roles * with_partners) + 1) * bool(self.labels)
+    def label_facts(self, roles: int, of_nodes: bool = False) -> int:
+        more = roles * self.labels + len(self.codes) if of_nodes else 0
+        return roles * len(HALF_LIVES) * (self.labels + more + 1) * bool(self.labels)
 
     def of(self, graph: Links) -> LinkValues:
         return once_per_graph(LinkValues, graph, self)
@@ -144,9 +145,13 @@ class LinkValues:
         return _stacked([each.at(states.node.numpy(), states.time.numpy(), shrunk) for each in self._node_values])
 
     def node_labels(self, states: States) -> Tensor:
-        """As :meth:`node_values`. The labels' means are followed by the partners', for each direction."""
+        """As :meth:`node_values`, with the partners' means after the labels' own.
+
+        Last come the roots of the classes' shares, since the first link of a rare class says the most.
+        """
         node, time = states.node.numpy(), states.time.numpy() - self._inputs.delay
-        return _stacked([each.at(node, time, shrunk) for each in self._node_labels])
+        means = [each.at(node, time, shrunk) for each in self._node_labels]
+        return _stacked([np.concatenate([each, np.sqrt(each[..., : len(self._inputs.codes)])], -1) for each in means])
 
     def pair_values(self, pairs: Tensor, time: Tensor) -> Tensor:
         return self._both_ways(self._pair_values, pairs.numpy(), time.numpy())

@@ -71,7 +71,7 @@ class Classification(LabelTask):
         scores, actual = logits.numpy(), part.samples.target.numpy()
         chances = class_chances(scores, self.problem)
         present = np.unique(actual[actual < scores.shape[1]])
-        precisions = (metrics.average_precision(*_one_against_rest(chances, actual, each)) for each in present)
+        precisions = (metrics.average_precision(*one_against_rest(chances, actual, each)) for each in present)
         macro_f1 = metrics.macro_f1(metrics.predicted_classes(scores), actual)
         return metrics.mean_of_known([macro_f1, metrics.mean_of_known(precisions)])
 
@@ -95,7 +95,7 @@ class Classification(LabelTask):
             np.bincount(each, minlength=size) for each in (actual, predicted, actual[predicted == actual])
         )
         for index in np.flatnonzero(nodes + claimed).tolist():
-            ranked = _one_against_rest(chances, actual, index)
+            ranked = one_against_rest(chances, actual, index)
             rows[index] = {
                 units: int(nodes[index]),
                 "predicted": int(claimed[index]),
@@ -149,7 +149,7 @@ def class_chances(logits: NDArray[np.floating], problem: Problem) -> NDArray[np.
     return (torch.from_numpy(logits).double() - repeats.log()).softmax(1).numpy()
 
 
-def _one_against_rest(chances: NDArray[Any], actual: NDArray[Any], index: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def one_against_rest(chances: NDArray[Any], actual: NDArray[Any], index: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """A class's chance for its own samples and for the others. One that training never saw has none."""
     column = chances[:, index] if index < chances.shape[1] else np.zeros(len(actual))
     return column[actual == index], column[actual != index]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from dyood.data.graph import DynamicGraph
 from dyood.data.labels import MOST_CLASSES_READ
@@ -13,9 +14,11 @@ from dyood.data.schema import Schema
 from dyood.data.tables.label_rows import MAX_CLASSES
 from dyood.errors import InputError
 from dyood.model.heads import PairClassifier
-from dyood.tasks.classes import Classification
+from dyood.tasks.classes import Classification, class_chances, one_against_rest
 from dyood.tasks.labelled import Labelled, LabelTask
+from dyood.tasks.metrics import auc, mean_of_known
 from dyood.tasks.regression import Regression
+from dyood.tasks.task import Part
 
 
 class OfLinks(LabelTask):
@@ -54,6 +57,15 @@ class OfLinks(LabelTask):
 
 class EdgeTask(OfLinks, Classification):
     regression = "edge_regression"
+
+    def mean_score(self, part: Part, logits: Tensor) -> float | None:
+        """The mean of macro-F1, macro-AP and twice macro-AUC.
+
+        A rare class's links come in bursts at a few nodes, so the first two alone would pick an epoch by luck.
+        """
+        chances, actual = class_chances(logits.numpy(), self.problem), part.samples.target.numpy()
+        aucs = (auc(*one_against_rest(chances, actual, each)) for each in np.unique(actual))
+        return mean_of_known([super().mean_score(part, logits), mean_of_known(aucs)])
 
 
 class EdgeRegression(OfLinks, Regression):

@@ -64,7 +64,7 @@ class RobustEncoder(Encoder):
         check_count(0, layers=layers)
         check_share(dropout=dropout)
         self._links, ways = (problem.links, 1 + problem.directed) if problem else (LinkInputs(), 1)
-        self._shown = self._links.label_facts(ways, with_partners=True)
+        self._shown = self._links.label_facts(ways, of_nodes=True)
         self.width, self.has_variant = in_size + self._shown + TRAITS, layers > 0
         self.dropout, self.activity = dropout, activity
         self.relevance = nn.Parameter(torch.full((in_size,), _FIRST_RELEVANCE), requires_grad=relevance)

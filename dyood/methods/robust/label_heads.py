@@ -53,6 +53,11 @@ class LinkLabeller(PairClassifier):
     def __init__(self, problem: Problem, width: int) -> None:
         self._links, ways = problem.links, 1 + problem.directed
         super().__init__(problem, width, self._links.value_facts(ways) + self._links.label_facts(ways))
+        # Zeros, so that the many facts add no noise, and the linear part is learnt before the hidden one.
+        for layer in (self.from_ends, self.from_facts):
+            if layer is not None:
+                nn.init.zeros_(layer.weight.view(-1, self.size, layer.in_features)[:, -problem.outputs :])
+        nn.init.zeros_(self.output.weight)
 
     def features(self, samples: Samples) -> Tensor:
         past, pairs, time = self._links.of(samples.graph), samples.nodes, samples.time
