@@ -154,10 +154,10 @@ class LinkValues:
         return _stacked([np.concatenate([each, np.sqrt(each[..., : len(self._inputs.codes)])], -1) for each in means])
 
     def pair_values(self, pairs: Tensor, time: Tensor) -> Tensor:
-        return self._both_ways(self._pair_values, pairs.numpy(), time.numpy())
+        return self._both_ways(self._pair_values, pairs.cpu().numpy(), time.cpu().numpy())
 
     def pair_labels(self, pairs: Tensor, time: Tensor) -> Tensor:
-        return self._both_ways(self._pair_labels, pairs.numpy(), time.numpy() - self._inputs.delay)
+        return self._both_ways(self._pair_labels, pairs.cpu().numpy(), time.cpu().numpy() - self._inputs.delay)
 
     def _both_ways(self, sums: FadedSums, pairs: Index, time: Index) -> Tensor:
         ways = [pairs, pairs[::-1]] if self._directed else [pairs]

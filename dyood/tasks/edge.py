@@ -59,13 +59,15 @@ class EdgeTask(OfLinks, Classification):
     regression = "edge_regression"
 
     def mean_score(self, part: Part, logits: Tensor) -> float | None:
-        """The mean of macro-F1, macro-AP and twice macro-AUC.
+        """Half macro-AUC, and half the usual mean of macro-F1 and macro-AP.
 
-        A rare class's links come in bursts at a few nodes, so the first two alone would pick an epoch by luck.
+        A rare class's links come in bursts at a few nodes, so the last two alone would pick an epoch by luck.
         """
         chances, actual = class_chances(logits.numpy(), self.problem), part.samples.target.numpy()
         aucs = (auc(*one_against_rest(chances, actual, each)) for each in np.unique(actual))
-        return mean_of_known([super().mean_score(part, logits), mean_of_known(aucs)])
+        ranked = mean_of_known([super().mean_score(part, logits), mean_of_known(aucs)])
+        # A perfect ranking comes long before confident chances do, so those break its ties.
+        return ranked if ranked != 1 else 1 + round(float(chances.max(1).mean()), 2) / 1000
 
 
 class EdgeRegression(OfLinks, Regression):

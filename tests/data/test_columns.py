@@ -100,7 +100,11 @@ def test_free_text_is_fitted_on_the_training_part():
     ids = [f"n{i}" for i in range(41)]
     data, other = (load_tables(RING, {"id": ids, "title": texts(late)}) for late in ("", " quantum protein"))
     assert data.schema == other.schema
-    assert features(data.graph, "n0") @ features(data.graph, "n2") > 0.9 > features(data.graph, "n0") @ features(data.graph, "n1")
+    assert (
+        features(data.graph, "n0") @ features(data.graph, "n2")
+        > 0.9
+        > features(data.graph, "n0") @ features(data.graph, "n1")
+    )
     graph, _ = update_history(data.graph, saved(data.schema), nodes={"id": ["x", "y"], "title": [texts("")[0], "zzz"]})
     assert np.array_equal(features(graph, "x"), features(data.graph, "n0"))
     assert np.isnan(features(graph, "y")).all()

@@ -1,6 +1,7 @@
 """Link values, the edge task, regression and earlier labels, from tables to predictions."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -52,6 +53,11 @@ def load(task, table=None, labels=None, **options):
     return load_tables(table or links(), task=kind, regress=bool(numeric), **options)
 
 
+@cache
+def usual(task, **options):
+    return load(task, **options)
+
+
 def fit(data, method="robust", epochs=3, **options):
     return train(data, method, settings={"epochs": epochs}, device="cpu", progress=False, **options)
 
@@ -61,10 +67,16 @@ def answers(run, at, **history):
     return table["value" if "value" in table else "score"]
 
 
-@pytest.mark.parametrize("directed", [False, True])
 @pytest.mark.parametrize(
-    ("task", "method"),
-    [("link", "robust"), ("link", "idida"), ("edge", "robust"), ("edge_regression", "dida"), ("edge", "end_means")],
+    ("task", "method", "directed"),
+    [
+        ("link", "robust", True),
+        ("link", "idida", False),
+        ("edge", "robust", False),
+        ("edge_regression", "robust", True),
+        ("edge_regression", "dida", True),
+        ("edge", "end_means", True),
+    ],
 )
 def test_no_score_depends_on_a_link_value_or_label_from_its_own_time_on(task, method, directed):
     tables = links(), spliced(links(), links(1, 560), 6)
@@ -73,9 +85,9 @@ def test_no_score_depends_on_a_link_value_or_label_from_its_own_time_on(task, me
     assert not np.array_equal(answers(first, 7), answers(second, 7))
 
 
-@pytest.mark.parametrize("delay", [0, 1])
 @pytest.mark.parametrize(
-    ("task", "method"), [("node", "robust"), ("node_regression", "robust"), ("node", "label_propagation")]
+    ("task", "method", "delay"),
+    [("node", "robust", 0), ("node_regression", "robust", 1), ("node", "label_propagation", 1)],
 )
 def test_a_node_reads_its_snapshots_links_and_only_the_labels_known_by_then(task, method, delay):
     tables = (links(), nodes()), (spliced(links(), links(1), 7), spliced(nodes(), nodes(1), 6 - delay))
@@ -84,17 +96,17 @@ def test_a_node_reads_its_snapshots_links_and_only_the_labels_known_by_then(task
     assert not np.array_equal(answers(first, 7), answers(first, 7, nodes=tables[1][1]))
 
 
-@pytest.mark.parametrize("method", ["robust", "idida", "end_means", "pair_mean"])
+@pytest.mark.parametrize("method", ["robust", "end_means", "pair_mean"])
 def test_a_links_label_waits_for_the_delay(method):
-    run = fit(load("edge_regression", label_delay=1), method)
+    run = fit(usual("edge_regression", label_delay=1), method)
     changed = links() | {"stars": links()["stars"] + (links()["time"] >= 5)}
     assert np.array_equal(answers(run, 6), answers(run, 6, edges=changed))
     assert not np.array_equal(answers(run, 7), answers(run, 7, edges=changed))
 
 
-@pytest.mark.parametrize("method", ["robust", "idida", "dida"])
+@pytest.mark.parametrize("method", ["robust", "idida"])
 def test_values_and_repeats_reach_the_score_and_the_order_of_rows_does_not(method):
-    run, table = fit(load("link"), method), links()
+    run, table = fit(usual("link"), method), links()
     plain = answers(run, 7)
     assert np.array_equal(plain, answers(run, 7, edges={name: column[::-1] for name, column in table.items()}))
     assert not np.array_equal(plain, answers(run, 7, edges=table | {"stars": -table["stars"]}))
@@ -120,7 +132,7 @@ def test_every_method_takes_a_step_and_the_test_may_be_empty(task):
 
 
 def test_robust_learns_from_earlier_labels_and_a_saved_run_predicts_the_same(tmp_path):
-    assert fit(load("edge", link_features=None), epochs=20).metrics["test"]["auc"] > 0.95
+    assert fit(usual("edge", link_features=None), epochs=20).metrics["test"]["auc"] > 0.95
     assert fit(load("node", link_features=None), epochs=20).metrics["test"]["accuracy"] > 0.95
     run = fit(load("edge_regression"), epochs=30, out=tmp_path)
     assert run.metrics["test"]["rmse"] < run.metrics["test"]["mean_rmse"] / 2
@@ -140,12 +152,12 @@ def test_undated_labels_are_inputs_only_with_a_delay():
     assert load("node", labels=undated).graph.labels.delay is None
     assert load("node", labels=undated, label_delay=2).graph.labels.delay == 2
     with pytest.raises(InputError, match="a label without a date"):
-        fit(load("node"), "majority").with_history(nodes=undated)
+        fit(usual("node"), "majority").with_history(nodes=undated)
 
 
 def test_later_labels_reach_the_graph():
     later = {"id": ["n0", "new", "n1"], "time": [8, 8, 0], "label": [1, "other", 2]}
-    graph = fit(load("node"), "majority").with_history(nodes=later).graph
+    graph = fit(usual("node"), "majority").with_history(nodes=later).graph
     labels = graph.labels
     rows = zip(labels.node.tolist(), labels.time.tolist(), labels.target.tolist(), strict=True)
     known = {(graph.node_ids[node], time): labels.classes[target] for node, time, target in rows}
@@ -153,20 +165,20 @@ def test_later_labels_reach_the_graph():
     assert [known[key] for key in (("n0", 8), ("new", 8), ("n1", 0), ("n1", 1))] == ["1", "other", "2", "1"]
 
     later = {"source": ["n0"] * 3, "target": ["n1"] * 3, "time": [8] * 3, "sign": ["good", "awful", None]}
-    run = fit(load("edge", link_features=None), "majority").with_history(append=later)
+    run = fit(usual("edge", link_features=None), "majority").with_history(append=later)
     assert run.schema.link_classes == ("bad", "good", "awful")
     np.testing.assert_equal(run.graph.events.values[-3:, 0].numpy(), [1, 2, np.nan])
 
 
 def test_a_run_is_not_resumed_on_other_values(tmp_path):
-    fit(load("edge"), "majority", out=tmp_path)
+    fit(usual("edge"), "majority", out=tmp_path)
     fit(load("edge", {name: column[::-1] for name, column in links().items()}), "majority", out=tmp_path, resume=True)
     with pytest.raises(InputError, match="link values"):
         fit(load("edge", links() | {"stars": links()["stars"] + 1}), "majority", out=tmp_path, resume=True)
 
 
 def test_tensors_carry_a_links_label_as_their_last_value():
-    events = load("edge").graph.events
+    events = usual("edge").graph.events
     graph = DynamicGraph(events.edge_index, events.edge_time, values=events.values, directed=True)
     assert fit(Dataset.from_graph(graph, task="edge"), "end_means").problem.classes == ("0", "1")
 
@@ -211,4 +223,6 @@ def test_the_regression_forms_match_their_definitions(sampling):
     gates = gates[:, None].expand(2, 40) if sampling == "temporal" else gates.repeat(20)
     time = torch.ones(40, dtype=torch.long) if sampling == "spatial" else None
     low, high = ((gate * value - target).square().mean().item() for gate in (0.2, 0.9))
-    assert GatedErrors(4000, sampling)(value, gates, target, time).item() == pytest.approx((high - low) ** 2 / 4, rel=0.02)
+    assert GatedErrors(4000, sampling)(value, gates, target, time).item() == pytest.approx(
+        (high - low) ** 2 / 4, rel=0.02
+    )

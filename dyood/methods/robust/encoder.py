@@ -77,6 +77,7 @@ class RobustEncoder(Encoder):
         if layers:
             self.attention = AttentionEncoder(
                 in_size + _CONTEXT,
+                problem,
                 width=width,
                 heads=heads,
                 layers=layers,

@@ -51,5 +51,9 @@ ROBUST = Method(
     | dict.fromkeys(("node", "node_regression"), NodeLabeller)
     | dict.fromkeys(("edge", "edge_regression"), LinkLabeller),
     defaults={"scaling": "whiten", "lr": 0.02},
-    task_defaults={"node": {"width": 32, "layers": 3, "dropout": 0.25, "activity": False, "halvings": 3.0}},
+    task_defaults={
+        "node": {"width": 32, "layers": 3, "dropout": 0.25, "activity": False, "halvings": 3.0},
+        "edge": {"weight_decay": 0.01},
+        "edge_regression": {"weight_decay": 0.001, "scaling": "standard"},
+    },
 )

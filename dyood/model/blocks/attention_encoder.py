@@ -4,19 +4,23 @@ import torch
 from torch import Tensor
 
 from dyood.data.graph import DynamicGraph
-from dyood.model.protocols import Encoder, Encoding, Plan
+from dyood.model.protocols import Encoder, Encoding, Plan, Problem
 from dyood.nn.attention import DisentangledEncoder
 from dyood.ops.states import States
 
 
 class AttentionEncoder(Encoder):
-    """:class:`~dyood.nn.DisentangledEncoder`. A ``window`` or ``max_neighbors`` of 0 means no limit."""
+    """:class:`~dyood.nn.DisentangledEncoder`. A ``window`` or ``max_neighbors`` of 0 means no limit.
+
+    Where links have values or labels, these and the number of a pair's links in a snapshot are its edges' attributes.
+    """
 
     has_variant = capturable = True
 
     def __init__(
         self,
         in_size: int,
+        problem: Problem | None = None,
         *,
         width: int = 16,
         heads: int = 4,
@@ -28,13 +32,18 @@ class AttentionEncoder(Encoder):
         max_neighbors: int = 0,
     ) -> None:
         super().__init__()
-        self.network = DisentangledEncoder(in_size, width, heads, layers, time_size, dropout, disentangle)
+        self._links, edge_dim = None, None
+        if problem is not None and problem.links.attributes > 1:
+            self._links, edge_dim = problem.links, problem.links.attributes * (1 + problem.directed)
+        self.network = DisentangledEncoder(in_size, width, heads, layers, time_size, dropout, disentangle, edge_dim)
         self.width, self.limits = width, (window or None, max_neighbors or None)
 
     def plan(self, graph: DynamicGraph, states: States, device: torch.device) -> Plan:
         hoods = self.network.plan(graph.history.limited(*self.limits), *states)
-        return Plan(States(hoods[0].key_node, hoods[0].key_time), [hood.to(device) for hood in hoods])
+        attributes = self._links and [self._links.of(graph).attributes[hood.edge_id].to(device) for hood in hoods]
+        work = [hood.to(device) for hood in hoods], attributes
+        return Plan(States(hoods[0].key_node, hoods[0].key_time), work)
 
     def forward(self, x: Tensor, plan: Plan) -> Encoding:
-        z_inv, z_var = self.network(x, plan.work)
+        z_inv, z_var = self.network(x, *plan.work)
         return Encoding(z_inv, z_var if self.network.disentangle else None)
