@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from dyood.ops.integers import sort_with_order
 
 HALF_LIVES = (1, 4, 16, np.inf)  # in snapshots
-Index, Floats = NDArray[np.int64], NDArray[np.float32]
+Index = NDArray[np.int64]
+Floats = NDArray[np.float32]
 _Built = TypeVar("_Built")
 _BUILT: WeakKeyDictionary[Any, dict[Hashable, Any]] = WeakKeyDictionary()
 

@@ -41,11 +41,11 @@ class LinkInputs:
     def fit(cls, graph: Links, stop: int, labelled: bool = False) -> LinkInputs:
         """From the snapshots before ``stop``. If ``labelled``, the last column is a label, which the task describes."""
         events = graph.events.where(graph.events.edge_time < stop)
-        columns = [] if events.values is None else events.values.numpy().T[: -1 if labelled else None]
+        columns: Any = [] if events.values is None else events.values.numpy().T[: -1 if labelled else None]
         fitted = [_centre_and_scale(column) for column in columns]
         links, counts = graph.ptr[stop], np.ones(1)
         if len(events.edge_time) > links:
-            counts = np.unique(graph.link_keys(*events.edge_index, events.edge_time).numpy(), return_counts=True)[1]
+            counts = np.unique(event_keys(graph, events).numpy(), return_counts=True)[1]
         return cls(tuple(each[0] for each in fitted), tuple(each[1] for each in fitted), bool(np.ptp(counts)))
 
     @classmethod
@@ -75,6 +75,10 @@ class LinkInputs:
 
     def of(self, graph: Links) -> LinkValues:
         return once_per_graph(LinkValues, graph, self)
+
+
+def event_keys(graph: Links, events: Events) -> Tensor:
+    return graph.link_keys(events.edge_index[0], events.edge_index[1], events.edge_time)
 
 
 def _centre_and_scale(column: Floats) -> tuple[float, float]:

@@ -81,7 +81,7 @@ class Schema:
     @classmethod
     def from_dict(cls, record: dict[str, Any]) -> Schema:
         try:
-            own = _with_tuples(record) | {
+            own: dict[str, Any] = _with_tuples(record) | {
                 "timeline": Timeline(**record["timeline"]),
                 "features": tuple(record["features"]),
             }

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dyood.data.graph import DynamicGraph
 from dyood.data.labels import MOST_CLASSES_READ
-from dyood.data.link_values import LinkInputs
+from dyood.data.link_values import LinkInputs, event_keys
 from dyood.data.schema import Schema
 from dyood.data.tables.label_rows import MAX_CLASSES
 from dyood.errors import InputError
@@ -33,7 +33,7 @@ class OfLinks(LabelTask):
         events = graph.events
         if events.values is None or events.values.shape[1] == 0:
             raise InputError("the edge task needs labels: give --label, or make them the last of the graph's values")
-        label, keys = events.values[:, -1], graph.link_keys(*events.edge_index, events.edge_time)
+        label, keys = events.values[:, -1], event_keys(graph, events)
         groups = [] if events.environment is None else [events.environment.numpy()]
         order = torch.from_numpy(np.lexsort((*groups, label.numpy(), keys.numpy())))
         order = order[label[order].isfinite()]

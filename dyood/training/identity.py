@@ -10,6 +10,7 @@ from torch import Tensor
 
 from dyood.data.dataset import Dataset
 from dyood.data.graph import DynamicGraph
+from dyood.data.link_values import event_keys
 from dyood.data.schema import Schema
 from dyood.methods.registry import METHODS
 from dyood.methods.settings import Settings
@@ -65,8 +66,7 @@ def values_digest(dataset: Dataset) -> str:
     named = list(schema.link_codings), schema.link_label, schema.link_classes
     digest = hashlib.sha256(json.dumps([named, schema.label_delay or 0, labels and labels.delay]).encode())
     for graph in filter(None, (dataset.graph, dataset.shifted)):
-        ends, time, _, values, _ = graph.events
-        keys = graph.link_keys(*ends, time)
+        keys, values = event_keys(graph, graph.events), graph.events.values
         if values is None:
             digest.update(sort(keys).numpy().data)
         else:

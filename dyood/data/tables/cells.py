@@ -182,7 +182,8 @@ class Table:
             return
         row, count = int(bad.argmax()), int(bad.sum())
         value = self.one(f"any_value({self.text(column)}) FILTER (rowid = {row})")[0].strip()
-        row = row if self._given_row is None else int(self._given_row[row])
+        if self._given_row is not None:
+            row, count = int(self._given_row[row]), len(np.unique(self._given_row[bad]))
         found = self.file and next(islice(self.file.rows(), row, None), None)
         raise InputError(
             f"{self.title}, {f'line {found[0]}' if found else f'row {row + 1}'}: column {self.columns.names[column]!r} "

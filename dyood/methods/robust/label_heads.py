@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from dyood.data.earlier_labels import CHANNELS, earlier_labels
 from dyood.model.heads import LinearClassifier, PairClassifier
 from dyood.model.protocols import Problem, Samples
+from dyood.ops.states import States
 
 _HIDDEN = 16
 _TRACE = 0.01  # the weight of labels at which a share counts half
@@ -34,7 +35,7 @@ class NodeLabeller(LinearClassifier):
         if self.vote is None:
             return None
         used, rows = samples.rows[0].unique(return_inverse=True)
-        states = samples.states._make(column[used] for column in samples.states)
+        states = States(samples.states.node[used], samples.states.time[used])
         sums = earlier_labels(samples.graph, states, self._problem.classes, self._problem.standard).numpy()
         total, weight = (np.ascontiguousarray(part.swapaxes(1, 2)) for part in (sums[..., :-1], sums[..., -1:]))
         facts = total / (weight + _TRACE), np.arcsinh(total) / 2, np.broadcast_to(np.arcsinh(weight) / 2, total.shape)
