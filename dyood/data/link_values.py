@@ -43,7 +43,7 @@ class LinkInputs:
         events = graph.events.where(graph.events.edge_time < stop)
         columns: Any = [] if events.values is None else events.values.numpy().T[: -1 if labelled else None]
         fitted = [_centre_and_scale(column) for column in columns]
-        links, counts = graph.ptr[stop], np.ones(1)
+        links, counts = graph.ptr[stop], np.arange(1)
         if len(events.edge_time) > links:
             counts = np.unique(event_keys(graph, events).numpy(), return_counts=True)[1]
         return cls(tuple(each[0] for each in fitted), tuple(each[1] for each in fitted), bool(np.ptp(counts)))

@@ -42,6 +42,11 @@ def test_link_features_are_fitted_on_the_training_part_and_read_from_later_table
         update_history(data.graph, data.schema, append={"from": ["a"], "to": ["b"], "year": [2005]})
 
 
+def test_a_title_with_empty_cells_is_no_header(file):
+    text = "Report,,,\n,,,\nfrom,to,year,size\na,b,2001,1\nb,c,2002,2\nc,a,2003,3\na,c,2004,4\n"
+    assert load_tables(file(text), link_features="size").graph.events.values.flatten().tolist() == [1, 2, 3, 4]
+
+
 def test_a_file_without_a_header_gives_its_values_by_position(file):
     data = load_tables(file("1,2,-3,0\n2,3,5,1\n3,1,2,2\n1,3,7,3\n"), task="edge", time=3, label=2, regress=True)
     graph, _ = update_history(data.graph, data.schema, append=file("2,1,9,4\n"))

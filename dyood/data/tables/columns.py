@@ -44,7 +44,8 @@ def position_of(name: str) -> int | None:
 def known_names(roles: Sequence[Sequence[Collection[str]]], *given: Column | None) -> frozenset[str]:
     """The plain names that mark a row as a header: those of the roles, and the ones that the user gave."""
     usual = {name for tiers in roles for tier in tiers for name in tier}
-    return frozenset(usual | {plain(str(name)) for name in given if name is not None and not str(name).isdecimal()})
+    own = {plain(str(name)) for name in given if name is not None and not str(name).isdecimal()}
+    return frozenset(usual | own) - {""}
 
 
 @dataclass(frozen=True)
