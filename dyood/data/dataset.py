@@ -149,7 +149,8 @@ class Dataset:
         ]
         if graph.labels is not None:
             classes = graph.labels.classes
-            lines.append(("labels", f"{len(graph.labels.node):,} in {len(classes):,} classes: {listing(classes)}"))
+            kinds = f"in {len(classes):,} classes: {listing(classes)}" if classes else "numbers"
+            lines.append(("labels", f"{len(graph.labels.node):,} {kinds}"))
         lines.append(("split", ", ".join(f"{name} {self._period(part)}" for name, part in parts.items() if part)))
         lines.append(("hold-out", "none" if self.shifted is None else f"{self.shifted.num_links:,} links"))
         lines += [("note", note) for note in self.notes]

@@ -68,7 +68,8 @@ def to_data_list(graph: DynamicGraph) -> list[Data]:
             data.x = graph.features.at(nodes, torch.full_like(nodes, time))
         if (labels := graph.labels) is not None:
             now = labels.time == time
-            data.y = torch.full_like(nodes, -1).index_put_((labels.node[now].long(),), labels.target[now].long())
+            blank = torch.full(nodes.shape, -1 if labels.classes else torch.nan)
+            data.y = blank.index_put_((labels.node[now].long(),), labels.target[now].to(blank.dtype))
         snapshots.append(data)
     return snapshots
 

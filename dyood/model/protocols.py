@@ -6,7 +6,7 @@ supplies the samples. The keyword-only arguments of the three parts' constructor
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from dyood.data.graph import DynamicGraph
+from dyood.data.link_values import LinkInputs
 from dyood.ops.integers import distinct, divide
 from dyood.ops.states import States
 
@@ -28,6 +29,10 @@ class Problem:
         classes: the names of the classes that training saw; empty for links.
         ordered: whether a link's two ends play different parts, as in a directed or bipartite graph.
         repeats: how often training shows each label of each class; empty means once.
+        directed: whether a link differs from its reverse.
+        links: how the links' values and labels are read.
+        standard: the training mean and deviation of a numeric label.
+        earlier_labels: whether the nodes' earlier labels are inputs.
     """
 
     task: str
@@ -35,6 +40,19 @@ class Problem:
     classes: tuple[str, ...] = ()
     ordered: bool = False
     repeats: tuple[int, ...] = ()
+    directed: bool = False
+    links: LinkInputs = field(default_factory=LinkInputs)
+    standard: tuple[float, ...] = ()
+    earlier_labels: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.links, dict):  # as JSON gives it back
+            object.__setattr__(self, "links", LinkInputs.from_dict(self.links))
+        object.__setattr__(self, "standard", tuple(self.standard))
+
+    @property
+    def outputs(self) -> int:
+        return max(1, len(self.classes))
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +154,7 @@ class Task(Protocol):
 
 
 class Encoder(nn.Module):
-    """Embeds states. Subclasses take ``(in_size, *, settings...)``.
+    """Embeds states. Subclasses take ``(in_size, *, settings...)``, or ``(in_size, problem, *, settings...)``.
 
     A state's embedding may depend only on snapshots up to its own, and never on which other states were asked for.
     """

@@ -37,6 +37,10 @@ class Task:
     lag = 0  # a sample of snapshot t is predicted from the states of snapshot t - lag
     ends = 1  # the nodes of a sample
     reads_labels = False  # whether the targets are a column of the node table
+    labels_links = False  # whether they are a column of the edge table
+    numeric = False  # whether that column is read as numbers
+    regression: str | None = None  # the task that --regress chooses in place of this one
+    like: str | None = None  # the task whose defaults a method takes, where it has none for this one
     head: type[Head]  # for methods that bring none
     loss = staticmethod(sample_losses)  # each sample's, from the logits and the targets
     predictor = Predictor

@@ -27,7 +27,7 @@ def shift_report(dataset: Dataset, out_dir: str | Path) -> Path:
     training, test = totals[range(1 if split.train.stop > 1 else 0, split.train.stop)], totals[split.test]
     graphs = [("in-distribution", totals)]
     periods = [("training", training), ("validation", totals[split.validation]), ("test", test)]
-    mix = [] if graph.labels is None else label_mix(graph.labels, split.train, split.test)
+    mix = label_mix(graph.labels, split.train, split.test) if graph.labels and graph.labels.classes else []
     moves = {"From the training snapshots to the test snapshots": what_moved(training, test, names) + mix}
     if dataset.shifted is not None:
         shifted = snapshot_totals(dataset.shifted, feature_lag=lag)
@@ -58,7 +58,7 @@ def _categories(dataset: Dataset, totals: Totals, lag: int) -> Iterator[tuple[st
             part = graph.replace(edge_index=graph.edge_index[:, rows], edge_time=graph.edge_time[rows], labels=None)
             series.append((names.get(group, f"group {group}"), snapshot_totals(part, feature_lag=lag)))
         yield "group", Contrast(series, totals), len(groups)
-    if graph.labels is not None and len(classes := _by_size(graph.labels.target)) > 1:
+    if graph.labels and graph.labels.classes and len(classes := _by_size(graph.labels.target)) > 1:
         each, whole = class_totals(graph, classes[: len(COLORS)])
         series = [(graph.labels.classes[index], part) for index, part in zip(classes, each, strict=False)]
         yield "class", Contrast(series, whole), len(classes)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from dyood.data.dataset import Dataset, Split
 from dyood.data.graph import DynamicGraph
+from dyood.data.link_values import LinkInputs
 from dyood.data.negatives import NegativeSampler
 from dyood.data.periods import whole_snapshots
 from dyood.data.schema import Schema
@@ -46,7 +47,8 @@ class LinkTask(Task):
         graph, train = self.graph, self.dataset.split.train
         self._unfinished = dataset.snapshot_names[self.dataset.split.test.stop : dataset.split.test.stop]
         self.negatives, self.steps = negatives, range(max(1, train.start) - 1, train.stop - 1)
-        self.problem = Problem("link", in_size(graph), ordered=graph.directed or graph.bipartite)
+        ordered, links = graph.directed or graph.bipartite, LinkInputs.fit(graph, train.stop)
+        self.problem = Problem("link", in_size(graph), ordered=ordered, directed=graph.directed, links=links)
         self.about["negatives"] = "stored" if dataset.negatives else negatives
         self.needs = f"a snapshot needs a link, and an unlinked pair for the {negatives} negatives"
         self._sampler = NegativeSampler(graph, range(self.steps.start + 1, train.stop), negatives)
