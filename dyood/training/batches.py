@@ -60,7 +60,7 @@ class Batches:
         self.blocks = task.blocks(count, model.device if self.resident and not self.draws else torch.device("cpu"))
         if self.blocks is None:
             self.blocks = self._fixed_blocks()
-        self._kept = [_Kept() for _ in self.blocks or [None]]
+        self._kept = [_Kept() for _ in range(len(self.blocks) if self.blocks else 1)]
 
     def _fixed_blocks(self) -> Sequence[Block] | None:
         """Samples that never change keep their batches, if those have neighbourhoods to plan."""

@@ -15,7 +15,9 @@ def make(request, kernel_device):
     return lambda *shape: torch.randn(shape, dtype=request.param).to(kernel_device)
 
 
-sizes = pytest.mark.parametrize(("rows", "width"), [(0, 16), (1, 3), (45, 16), (300, 16), (1003, 32), (1100, 21), (70, 64)])
+sizes = pytest.mark.parametrize(
+    ("rows", "width"), [(0, 16), (1, 3), (45, 16), (300, 16), (1003, 32), (1100, 21), (70, 64)]
+)
 
 
 @sizes

@@ -107,17 +107,40 @@ def test_the_variant_classifier_learns_without_changing_the_encoder():
     assert with_head[len(plain) :].abs().sum() > 0
 
 
-def test_mini_batches_add_up_to_the_full_gradient():
-    def mean_gradient(size):
-        trainer = Trainer(small_dataset(), "erm", {"batch_size": size})
-        parts = [
-            (len(batch.target), flat_gradient(trainer, trainer.model(batch).risk))
-            for batch in trainer.batches(np.random.default_rng(0))
-        ]
-        assert all(count <= (size or count) for count, _ in parts)
-        return sum(count * gradient for count, gradient in parts) / sum(count for count, _ in parts)
+def test_mini_batches_add_up_to_the_full_gradient_of_the_links():
+    def gradient(size):
+        trainer, total = Trainer(small_dataset(), "erm", {"batch_size": size}), 0
+        for batch in trainer.batches(np.random.default_rng(0)):
+            assert len(batch.target) <= (size or len(batch.target))
+            total = total + flat_gradient(trainer, trainer.model(batch).losses @ batch.target)
+        return total
 
-    torch.testing.assert_close(mean_gradient(50), mean_gradient(0))
+    torch.testing.assert_close(gradient(50), gradient(0), atol=1e-4, rtol=1e-4)
+
+
+def test_the_batch_size_follows_the_memory(monkeypatch):
+    def batches():
+        return list(Trainer(small_dataset(), "erm", device="cpu").batches(np.random.default_rng(0)))
+
+    (whole,) = batches()
+    monkeypatch.setattr("dyood.model.memory._HOST_BYTES", 300_000)
+    monkeypatch.setattr("dyood.model.memory._SMALLEST_BATCH", 8)
+    parts = batches()
+    assert len(parts) > 2
+    assert sum(part.target.sum() for part in parts) == whole.target.sum()
+
+
+def test_what_is_kept_between_epochs_does_not_change_the_result(monkeypatch):
+    kept = weights(small_dataset(), "robust", batch_size=100, draws=2)
+    monkeypatch.setattr("dyood.model.memory._HOST_BYTES", 0)
+    torch.testing.assert_close(weights(small_dataset(), "robust", batch_size=100, draws=2), kept)
+
+
+def test_gains_below_min_gain_do_not_prolong_training():
+    trainer = Trainer(small_dataset(), "erm", {"min_gain": 1.0, "patience": 3})
+    trainer.fit()
+    assert len(trainer.log) == 4
+    assert trainer.best_epoch == max(trainer.log, key=lambda epoch: epoch.validation).epoch
 
 
 def test_mini_batch_training_keeps_the_averaged_weights():

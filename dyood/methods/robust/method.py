@@ -46,7 +46,7 @@ ROBUST = Method(
     | dict.fromkeys(("edge", "edge_regression"), LinkLabeller),
     defaults={"scaling": "whiten", "lr": 0.02},
     task_defaults={
-        "link": {"steps": 16, "draws": 4, "patience": 5, "min_gain": 5e-4},
+        "link": {"lr": 0.01, "steps": 16, "draws": 16, "patience": 8, "min_gain": 3e-4},
         "node": {"width": 32, "layers": 3, "dropout": 0.25, "activity": False, "halvings": 3.0},
         "edge": {"weight_decay": 0.01},
         "edge_regression": {"weight_decay": 0.001, "scaling": "standard"},
