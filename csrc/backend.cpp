@@ -7,6 +7,7 @@
 #include "link_intervention/cpu.h"
 #include "node_intervention/cpu.h"
 #include "pair_dot/cpu.h"
+#include "pair_facts/cpu.h"
 #include "pair_walks/cpu.h"
 #include "projection/cpu.h"
 
@@ -26,6 +27,7 @@ template <class T> void export_for(Export add) {
 void export_kernels(Export add) {
   export_for<float>(add), export_for<double>(add);
   add(DYOOD_KERNEL(pair_walks, float));
+  export_pair_facts(add);
 }
 
 }  // namespace dyood::DYOOD_BACKEND

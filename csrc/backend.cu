@@ -4,6 +4,7 @@
 #include "laplacian/gpu.cuh"
 #include "link_intervention/gpu.cuh"
 #include "node_intervention/gpu.cuh"
+#include "pair_facts/gpu.cuh"
 
 namespace dyood::DYOOD_BACKEND {
 
@@ -17,6 +18,7 @@ void export_kernels(Export add) {
   add(DYOOD_KERNEL(laplacian_forward, float)), add(DYOOD_KERNEL(laplacian_backward, float));
   add(DYOOD_KERNEL(link_intervention_forward, float)), add(DYOOD_KERNEL(link_intervention_backward, float));
   add(DYOOD_KERNEL(node_intervention_forward, float)), add(DYOOD_KERNEL(node_intervention_backward, float));
+  export_pair_facts(add);
 }
 
 }  // namespace dyood::DYOOD_BACKEND

@@ -30,4 +30,11 @@ class Registry:
         return self.added[name] if name in self.added else resolve_name(self._built_in[name])
 
 
-TASKS = Registry("task", {"link": "dyood.tasks.link.task:LinkTask", "node": "dyood.tasks.node:NodeTask"})
+TASKS = Registry(
+    "task",
+    {
+        "event": "dyood.tasks.event.task:EventTask",
+        "link": "dyood.tasks.link.task:LinkTask",
+        "node": "dyood.tasks.node:NodeTask",
+    },
+)

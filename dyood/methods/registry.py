@@ -23,6 +23,7 @@ _MODULES |= dict.fromkeys(
     ("linked_before", "recency", "common_neighbours", "preferential_attachment", "cosine"), "rules.links"
 )
 _MODULES |= dict.fromkeys(("majority", "logistic", "logistic_neighbours"), "rules.nodes")
+_MODULES |= {"edgebank": "rules.links"}
 METHODS = Registry("method", {name: f"dyood.methods.{module}:{name.upper()}" for name, module in _MODULES.items()})
 register_method, get_method, method_names = METHODS.add, METHODS.__getitem__, METHODS.names
 

@@ -15,6 +15,7 @@ from dyood.data.tables.cells import Coded, Table, TableLike, open_table
 from dyood.data.tables.columns import LABEL, TIME, Column, known_names, plain
 from dyood.data.tables.dates import Times, read_times, time_column
 from dyood.data.tables.edge_table import LINK_ROLES, find_link_columns, look_like_two_kinds, read_ends
+from dyood.data.tables.events import load_events
 from dyood.data.tables.label_rows import LabelRows, training_first
 from dyood.data.tables.node_table import NodeRows, expected_nodes, link_dates
 from dyood.data.tables.numbering import Ids, Numbering
@@ -81,6 +82,8 @@ def load_tables(
         >>> data.graph.node_ids, data.snapshot_names
         (['007', '7', 'NA', 'x'], ['2019', '2020', '2021', '2022'])
     """
+    if str(every).strip().lower() == "event":
+        return load_events(load_tables, locals().copy())
     labelled = TASKS[task].reads_labels
     if nodes is None and (labelled or label is not None or features):
         raise InputError("--task node, --label and --features need a node table; give it with --nodes")

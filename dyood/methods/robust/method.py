@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from dyood.methods.method import Method
+from dyood.methods.robust import events
 from dyood.methods.robust.encoder import RobustEncoder
 from dyood.methods.robust.head import PairDecoder
 from dyood.model.model import Model
@@ -46,7 +47,11 @@ class RecentRisk(Objective):
 ROBUST = Method(
     RobustEncoder,
     RecentRisk,
-    heads={"link": PairDecoder},
+    heads={"link": PairDecoder, "event": events.EventDecoder},
+    encoders={"event": events.EventEncoder},
     defaults={"scaling": "whiten", "lr": 0.02},
-    task_defaults={"node": {"width": 32, "layers": 3, "dropout": 0.25, "activity": False, "halvings": 3.0}},
+    task_defaults={
+        "event": events.DEFAULTS,
+        "node": {"width": 32, "layers": 3, "dropout": 0.25, "activity": False, "halvings": 3.0},
+    },
 )

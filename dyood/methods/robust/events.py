@@ -1,0 +1,1 @@
+"""``robust`` at exact times."""
