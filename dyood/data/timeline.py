@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from dyood.ops.states import MAX_SNAPSHOTS
 
 EPOCH_UNITS = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
 
-_HOUR, _DAY = 3600, 86_400
+_HOUR, _DAY, _MONTH = 3600, 86_400, 2_629_746
 _MONDAY = 4 * _DAY  # 1970-01-05
 # name: (unit, step, a time at which a step starts)
 _CALENDAR = {
@@ -30,11 +31,12 @@ _MOST_ROUND_STEPS = 30
 
 @dataclass(frozen=True)
 class Timeline:
-    """Snapshot t covers ``[origin + t * step, origin + (t + 1) * step)``.
+    """Snapshot t covers ``[origin + t * step, origin + (t + 1) * step)``, where there are no cuts.
 
     Attributes:
         unit: of origin and step: "number" for plain times, or "second" or "month" since 1970 in UTC.
         format: how the edge table spelled its times.
+        cuts: ascending times inside steps, each of which starts a further snapshot. A split by links needs them.
 
     Example:
         >>> timeline = Timeline(origin=2019)
@@ -46,10 +48,18 @@ class Timeline:
     origin: float = 0
     step: float = 1
     format: str = "number"
+    cuts: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "cuts", tuple(self.cuts))  # JSON gives a list
 
     @classmethod
-    def fit(cls, times: np.ndarray, time_format: str, every: str | float | None) -> Timeline:
+    def fit(
+        cls, times: np.ndarray, time_format: str, every: str | float | Callable[[np.ndarray, str], Timeline] | None
+    ) -> Timeline:
         """The timeline that starts at the earliest of ``times``: plain numbers, or else seconds since 1970."""
+        if callable(every):
+            return every(times, time_format)
         first, name = float(times.min()), str(every).strip().lower()
         if time_format == "number":
             if name == "year" and are_years(times):
@@ -84,6 +94,10 @@ class Timeline:
 
     def snapshots(self, times: np.ndarray) -> np.ndarray:
         """The snapshot of each time, which is negative before the origin."""
+        steps = self._steps(times)
+        return steps + np.searchsorted(self.cuts, times, side="right") if self.cuts else steps
+
+    def _steps(self, times: np.ndarray) -> np.ndarray:
         if self.unit == "month":
             times = np.floor(times).astype(np.int64).view("datetime64[s]").astype("datetime64[M]").view(np.int64)
         steps = (times - self.origin) / self.step
@@ -91,11 +105,25 @@ class Timeline:
             steps += 1e-9  # 0.3 / 0.1 falls just short of 3.
         return np.floor(steps, out=steps).clip(-(2**62), 2**62, out=steps).astype(np.int64)
 
+    def starts(self, snapshots: np.ndarray) -> np.ndarray:
+        """The time at which each snapshot starts."""
+        cut = self.snapshots(np.array(self.cuts, float))
+        starts = self.origin + self.step * (snapshots - np.searchsorted(cut, snapshots, side="right"))
+        if self.unit == "month":
+            starts = starts.astype(np.int64).view("datetime64[M]").astype("datetime64[s]").view(np.int64)
+        starts = starts.astype(float)
+        for snapshot, time in zip(cut, self.cuts, strict=True):
+            starts[snapshots == snapshot] = time
+        return starts
+
+    @property
+    def duration(self) -> float:
+        """The length of a step, on average."""
+        return self.step * (_MONTH if self.unit == "month" else 1)
+
     def share_passed(self, time: float, snapshot: int) -> float:
         """How much of a snapshot lies before a time, from 0 to 1."""
-        bounds = self.origin + self.step * np.array([snapshot, snapshot + 1])
-        if self.unit == "month":
-            bounds = bounds.astype(np.int64).view("datetime64[M]").astype("datetime64[s]").view(np.int64)
+        bounds = self.starts(np.array([snapshot, snapshot + 1]))
         return float(np.clip(round((time - bounds[0]) / (bounds[1] - bounds[0]), 9), 0, 1))
 
     def count(self, times: np.ndarray) -> int:
@@ -120,7 +148,10 @@ class Timeline:
 
     def names(self, count: int) -> list[str]:
         """The first ``count`` snapshots, each named by its start."""
-        return [self._spell(self.origin + index * self.step) for index in range(count)]
+        names = [self._spell(self.origin + index * self.step) for index in range(count)]
+        for snapshot, time in zip(self.snapshots(np.array(self.cuts, float)), self.cuts, strict=True):
+            names.insert(snapshot, self.spell(time))
+        return names[:count]
 
     def spell(self, time: float) -> str:
         """A time as a message shows it."""
@@ -153,5 +184,5 @@ def _positive(every: str | float) -> float:
     except ValueError:
         step = math.nan
     if not 0 < step < math.inf:
-        raise InputError(f"--every must be {', '.join(reversed(_CALENDAR))} or a positive number, got {every!r}")
+        raise InputError(f"--every must be event, {', '.join(reversed(_CALENDAR))} or a positive number, got {every!r}")
     return step

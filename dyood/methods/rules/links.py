@@ -6,10 +6,10 @@ from torch import Tensor
 
 from dyood.data.pairs import EarlierLinks
 from dyood.methods.method import Method
+from dyood.methods.rules import events
 from dyood.methods.rules.encoders import OwnFeatures
 from dyood.model.model import Head
 from dyood.model.protocols import Problem, Samples
-from dyood.ops import pair_dot
 
 
 class Rule(Head):
@@ -24,10 +24,26 @@ class Rule(Head):
 
 
 class LinkedBefore(Rule):
-    """The number of snapshots in which the pair was linked (EdgeBank with counts; Poursafaei et al., 2022)."""
+    """The number of snapshots in which the pair was linked (EdgeBank with counts)."""
 
     def features(self, samples: Samples) -> Tensor:
         return _earlier_links(samples).times.log1p()
+
+
+class EdgeBank(Rule):
+    """Whether the pair was linked before (Poursafaei et al., 2022).
+
+    Args:
+        memory: how many snapshots back it looks; 0 for all.
+    """
+
+    def __init__(self, problem: Problem, width: int, *, memory: int = 0) -> None:
+        super().__init__(problem, width)
+        self.memory = memory
+
+    def features(self, samples: Samples) -> Tensor:
+        recency = samples.graph.pairs.earlier_links(samples.nodes, samples.time).recency
+        return (recency > (1 / (self.memory + 0.5) if self.memory else 0)).float()
 
 
 class Recency(Rule):
@@ -67,8 +83,7 @@ class Cosine(Rule):
     """The cosine of the two ends' whitened features."""
 
     def forward(self, z: Tensor, rows: Tensor, features: Tensor | None) -> Tensor:
-        unit = F.normalize(z, dim=1)
-        return pair_dot(unit, unit, rows)
+        return events.cosine(z, rows)
 
 
 def _earlier_links(samples: Samples) -> EarlierLinks:
@@ -81,8 +96,11 @@ def _earlier_links(samples: Samples) -> EarlierLinks:
     return EarlierLinks(own.times + reverse.times / 2, torch.maximum(own.recency, reverse.recency / 2))
 
 
-LINKED_BEFORE = Method(OwnFeatures, heads={"link": LinkedBefore}, rule=True)
-RECENCY = Method(OwnFeatures, heads={"link": Recency}, rule=True)
-COMMON_NEIGHBOURS = Method(OwnFeatures, heads={"link": CommonNeighbours}, rule=True)
-PREFERENTIAL_ATTACHMENT = Method(OwnFeatures, heads={"link": PreferentialAttachment}, rule=True)
-COSINE = Method(OwnFeatures, heads={"link": Cosine}, rule=True, defaults={"scaling": "whiten"})
+LINKED_BEFORE = Method(OwnFeatures, heads={"link": LinkedBefore, "event": events.LinkedBefore}, rule=True)
+EDGEBANK = Method(OwnFeatures, heads={"link": EdgeBank, "event": events.EdgeBank}, rule=True)
+RECENCY = Method(OwnFeatures, heads={"link": Recency, "event": events.Recency}, rule=True)
+COMMON_NEIGHBOURS = Method(OwnFeatures, heads={"link": CommonNeighbours, "event": events.CommonNeighbours}, rule=True)
+PREFERENTIAL_ATTACHMENT = Method(
+    OwnFeatures, heads={"link": PreferentialAttachment, "event": events.PreferentialAttachment}, rule=True
+)
+COSINE = Method(OwnFeatures, heads={"link": Cosine, "event": events.Cosine}, rule=True, defaults={"scaling": "whiten"})

@@ -1,0 +1,1 @@
+"""Predicting each link from all that came strictly before it."""
