@@ -19,7 +19,7 @@ from dyood.ops.indexing import gather_rows
 from dyood.ops.pair_facts import WALK_WEIGHTS
 from dyood.tasks.event.heads import ExactHead
 
-DEFAULTS: dict[str, Setting] = {"batch_size": 256, "epochs": 8, "patience": 3, "lr": 0.005}
+DEFAULTS: dict[str, Setting] = {"batch_size": 256, "epochs": 6, "patience": 2, "lr": 0.005}
 _MEAN_SCALES = (0, 3, 5)  # the shortest gives about the last value
 _MOST_VALUES, _TRAITS = 6, 16
 _WALK_UNIT = 100  # walks are products of weights below 1

@@ -68,7 +68,7 @@ class ExactHead(EventHead):
         time = task.stream.time[task.training_links]
         gap = usual_gap(time)
         self.scales.copy_(torch.from_numpy(np.geomspace(gap, max(gap, time[-1] - time[0]), TIME_SCALES)))
-        task.train_at_exact_times(self)
+        task.train_at_exact_times(model, self)
 
     def describe(self, graph: DynamicGraph, pairs: Tensor, time: Tensor) -> Tensor:
         """``[n, ...]`` what ``forward`` takes as features, for training on pairs in their given order."""

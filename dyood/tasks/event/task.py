@@ -19,7 +19,6 @@ from dyood.data.timeline import Timeline
 from dyood.errors import InputError
 from dyood.model.model import Model
 from dyood.model.protocols import Problem, Samples
-from dyood.nn.intervention import sample_losses
 from dyood.ops.states import States
 from dyood.tasks import metrics
 from dyood.tasks.event.heads import ExactHead, SnapshotProduct
@@ -41,8 +40,6 @@ def group_losses(logits: Tensor, target: Tensor) -> Tensor:
 
     ``target`` then has the log of how much each pair was oversampled, which is taken off so that it biases nothing.
     """
-    if logits.dim() == 1:
-        return sample_losses(logits, target)
     logits = logits - target
     return F.softplus(-logits[:, 0]) + F.softplus(logits[:, 1:]).mean(1) - logits.log_softmax(1)[:, 0]
 
@@ -56,7 +53,6 @@ class EventTask(Task):
     """
 
     lag, ends, head, predictor = 1, 2, SnapshotProduct, EventPredictor
-    loss = staticmethod(group_losses)
     titles: ClassVar = {
         "average_precision": "AP",
         "historical_ap": "historical",
@@ -102,9 +98,9 @@ class EventTask(Task):
             raise InputError(message.replace("with --every", "in the setting step")) from None
         return timeline
 
-    def train_at_exact_times(self, head: ExactHead) -> None:
+    def train_at_exact_times(self, model: Model, head: ExactHead) -> None:
         """From now on a sample is a link with its negatives, as the head describes them."""
-        self._exact_head, self.about["step"] = head, "event"
+        self._exact_head, self.about["step"], model.loss = head, "event", group_losses
 
     def seen_states(self) -> States:
         links = self.training_links
