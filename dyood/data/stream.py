@@ -27,7 +27,7 @@ def usual_gap(time: Times) -> float:
 
 
 class Stream:
-    """The links in order of time, repeats included. Those of one time are in the order of their ends.
+    """The links in order of time, repeats included. Those of one time keep their order, as DyGLib's batches do.
 
     Attributes:
         ends, time, snapshot: ``[2, E]``, ``[E]`` and ``[E]``. An undirected link keeps the source that it was given.
@@ -38,7 +38,7 @@ class Stream:
         self.num_nodes, self.num_sources = graph.num_nodes, graph.num_sources
         self.ordered = graph.directed or graph.bipartite
         ends, time = graph.events.edge_index.numpy(), exact_times(graph).numpy()
-        order = np.lexsort((ends[0] * self.num_nodes + ends[1], time))
+        order = np.argsort(time, kind="stable")
         self.ends, self.time, self.snapshot = ends[:, order], time[order], graph.events.edge_time.numpy()[order]
         first = torch.full((self.num_nodes,), torch.inf, dtype=torch.float64)
         first.scatter_reduce_(0, graph.events.edge_index.flatten(), exact_times(graph).repeat(2), "amin")
