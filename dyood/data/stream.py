@@ -10,7 +10,8 @@ from torch import Tensor
 
 from dyood.data.graph import DynamicGraph
 
-Integers, Times = NDArray[np.int64], NDArray[np.float64]
+Integers = NDArray[np.int64]
+Times = NDArray[np.float64]
 BATCH = 200  # links that share their historical negatives, and an AP, in DyGLib's protocol
 
 
@@ -91,7 +92,8 @@ class Stream:
 
         Only pairs whose first link is number ``since`` or later count. Random pairs make up for any that are lacking.
         """
-        (_, _, pair), sides, found = self._pairs, [self.seen_as(0), self.seen_as(1)], [self.ends[:, :0]]
+        (_, _, pair), sides = self._pairs, [self.seen_as(0), self.seen_as(1)]
+        found = [self.ends[:, :0]]
         for start in range(0, len(links), BATCH):
             batch = links[start : start + BATCH]
             begin, end = self.before(self.time[batch[0]]), np.searchsorted(self.time, self.time[batch[-1]], "right")

@@ -35,7 +35,7 @@ class EventCalibrator:
 
     def _inputs(self, pairs: Integers, time: Times, logits: np.ndarray) -> Tensor:
         stream, repeat = self.view.stream, self.view.stream.first_met(pairs) < time
-        activity = sum(self._activity(stream, end, time) for end in (pairs[:1] if stream.ordered else pairs))
+        activity = np.sum([self._activity(stream, end, time) for end in (pairs[:1] if stream.ordered else pairs)], 0)
         return torch.from_numpy(np.column_stack([logits, np.ones(len(time)), repeat, logits * repeat, activity]))
 
     def _activity(self, stream: Stream, node: Integers, time: Times) -> np.ndarray:
@@ -50,7 +50,7 @@ class EventCalibrator:
         stream = self.view.stream
         stop = int(np.searchsorted(stream.snapshot, period))
         if stop not in self._fitted:
-            cases, end = [], stop
+            cases, end = list[_Cases](), stop
             while end and len(cases) < _STEPS:
                 last = stream.time[end - 1]
                 begin = min(np.searchsorted(stream.time, last - self.timeline.duration, "right"), stream.before(last))

@@ -205,7 +205,8 @@ def by_batch(metric: Callable[..., float | None], positive: np.ndarray, negative
 
 def rank_links(view: View, model: Model, links: Integers, batch_size: int = 0) -> np.ndarray:
     """Each link's rank among all targets but the others that its source links to at that time, as in TGB."""
-    stream, targets, ranks = view.stream, view.stream.seen_as(1), [np.empty(0)]
+    stream, targets = view.stream, view.stream.seen_as(1)
+    ranks: list[np.ndarray] = [np.empty(0)]
     size = max(1, _PAIRS_AT_ONCE // max(1, len(targets)))
     for part in (links[start : start + size] for start in range(0, len(links), size)):
         (source, target), time = stream.ends[:, part], stream.time[part]
