@@ -66,7 +66,7 @@ class EventPredictor(Predictor):
 
     def _columns(self, stream: Stream, pairs: Integers, time: Times, chance: Tensor, logits: Tensor) -> Answers:
         period = self.history.names(torch.from_numpy(self.history.schema.timeline.snapshots(time)))
-        cold = (stream.first_time[pairs] >= time).any(0)
+        cold = np.logical_or(*(stream.first_time[pairs] >= time))
         return {"score": chance.numpy(), "if_active": logits.double().sigmoid().numpy(), "period": period, "cold": cold}
 
     def top_links(self, table: Any, at: Any, k: int, candidates: Any, repeats: bool, progress: bool) -> Answers:
