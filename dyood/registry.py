@@ -38,5 +38,6 @@ TASKS = Registry(
         "edge": "dyood.tasks.edge:EdgeTask",
         "node_regression": "dyood.tasks.node:NodeRegression",
         "edge_regression": "dyood.tasks.edge:EdgeRegression",
+        "event": "dyood.tasks.event.task:EventTask",
     },
 )

@@ -25,6 +25,7 @@ _MODULES |= dict.fromkeys(
 )
 _MODULES |= dict.fromkeys(("majority", "logistic", "logistic_neighbours"), "rules.nodes")
 _MODULES |= dict.fromkeys(("mean", "label_propagation", "end_means", "pair_mean"), "rules.labels")
+_MODULES |= {"edgebank": "rules.links"}
 METHODS = Registry("method", {name: f"dyood.methods.{module}:{name.upper()}" for name, module in _MODULES.items()})
 register_method, get_method, method_names = METHODS.add, METHODS.__getitem__, METHODS.names
 
