@@ -2,12 +2,14 @@
 
 Usage: python benchmarks/epoch_calls.py [METHOD]
 
-It needs no GPU, but an editable install, whose emulator plays the GPU's kernels. The counts do not depend on the size of
-the graph. On a GPU the step and the validation are each replayed as one CUDA graph, where the method allows.
+It needs no GPU, but an editable install, whose emulator plays the GPU's kernels. On a GPU the step and the
+validation are each replayed as one CUDA graph, where the method allows.
 """
 
 import sys
 from collections import Counter
+from collections.abc import Callable
+from typing import Any
 from unittest.mock import patch
 
 import torch
@@ -23,13 +25,13 @@ READS = ("item", "tolist", "__bool__", "__int__", "__float__", "nonzero", "uniqu
 
 
 class Calls(TorchDispatchMode):
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         counts[stage, "operator calls"] += not function.is_view and "empty" not in function.__name__
         return function(*args, **kwargs or {})
 
 
 class Reads(TorchFunctionMode):
-    def __torch_function__(self, function, types, args=(), kwargs=None):
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         counts[stage, "host reads"] += function.__name__ in READS
         # Those functions call NumPy for CPU tensors alone, and one torch operator for any other.
         sorts = sys._getframe(1).f_globals["__name__"] == "dyood.ops.integers"
@@ -38,8 +40,8 @@ class Reads(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-def staged(name, work):
-    def run(*args):
+def staged(name: str, work: Callable) -> Callable:
+    def run(*args: Any) -> Any:
         global stage
         stage = name
         result = work(*args)
@@ -49,7 +51,7 @@ def staged(name, work):
     return run
 
 
-def main(method="idida"):
+def main(method: str = "idida") -> None:
     graph = DynamicGraph(torch.randint(80, (2, 600)), torch.arange(600) % 6, features=torch.randn(80, 8))
     # The emulator's tensors are on the CPU, where indices are checked by reading them. A GPU's kernels check their own.
     with (

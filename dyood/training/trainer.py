@@ -125,6 +125,7 @@ class Trainer:
         )
         count, room, place = self._count_batches(), Room(self.device), (self.rank, self.world_size)
         self._batches = Batches(self.task, self.model, count, schedule.draws, seed, place, capturable, room)
+        self._passes = max(1, schedule.steps // count)  # samples too few to cut up are gone over several times
         # Mini-batches leave the last weights noisy, and that noise would choose the epoch.
         self._average = running_average(self.model) if count > 1 else None
         self._validated = self.model if self._average is None else cast(Model, self._average.module)
@@ -172,14 +173,15 @@ class Trainer:
         self.model.load_state_dict(self._best_weights)
 
     def run_epoch(self) -> Epoch:
-        """One pass over the training samples, then validation."""
+        """A pass over the training samples, then validation."""
         start, number, means = time.perf_counter(), len(self.log) + 1, []
         with ranks.shared_batch(self.world_size > 1):
             if self.trained:
                 self.learners.train()
                 with seeded(self.device, self.seed, number) as rng:
                     self.objective.start_epoch(number)
-                    steps = [self._take_step(*each) for each in self._batches.epoch(number, rng)]
+                    passes = range((number - 1) * self._passes + 1, number * self._passes + 1)
+                    steps = [self._take_step(*each) for turn in passes for each in self._batches.epoch(turn, rng)]
                     self.objective.end_epoch()
                 means = [steps[0] if len(steps) == 1 else torch.stack(steps).mean(0)]
             # Ranks on different hardware may round differently, but must stop together.
