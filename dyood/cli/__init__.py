@@ -6,11 +6,14 @@ from typing import Annotated
 import typer
 
 from dyood import InputError, __version__
+from dyood.cli.backtest import backtest
 from dyood.cli.compare import compare
+from dyood.cli.evaluate import evaluate
 from dyood.cli.options import with_data_options
 from dyood.cli.predict import predict
 from dyood.cli.shift import shift
 from dyood.cli.train import train
+from dyood.cli.update import update
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -21,6 +24,9 @@ app = typer.Typer(
 )
 app.command()(with_data_options(train))
 app.command()(predict)
+app.command()(evaluate)
+app.command()(update)
+app.command()(with_data_options(backtest))
 app.command()(with_data_options(compare))
 app.command()(with_data_options(shift))
 

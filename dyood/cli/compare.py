@@ -22,9 +22,10 @@ def compare(
     batch_size: options.BatchSize = None,
     device: options.Device = None,
     resume: Annotated[bool, flag("--resume", "Implied: a comparison always goes on where it stopped.")] = True,
+    tensorboard: Annotated[Path | None, text("--tensorboard", "DIR", "Log each run for TensorBoard there.")] = None,
     plugins: options.Plugins = None,
 ) -> None:
-    """Compare methods (robust, idida and dspa by default) with erm and the untrained rules."""
+    """Compare methods (robust, idida and dspa by default) with erm and the simple baselines."""
     settings = options.settings_from(changes, epochs=epochs, patience=patience, batch_size=batch_size)
     values = {
         key: [each.strip() for each in row.split(",")] for key, row in options.assignments("--grid", grid).items()
@@ -43,7 +44,14 @@ def compare(
         if leads:
             print(data.summary(), flush=True)
         result = compare(
-            data, names, out=out, seeds=range(seed, seed + seeds), settings=settings, grid=values, device=chosen
+            data,
+            names,
+            out=out,
+            seeds=range(seed, seed + seeds),
+            settings=settings,
+            grid=values,
+            device=chosen,
+            tensorboard=tensorboard,
         )
     if leads:
         print(f"\n{result.text()}\nwrote results.csv, results.tex and report.html in {out}")

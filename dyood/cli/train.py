@@ -19,6 +19,7 @@ def train(
     device: options.Device = None,
     resume: Annotated[bool, flag("--resume", "Go on with an interrupted run.")] = False,
     overwrite: Annotated[bool, flag("--overwrite", "Replace the run in --out.")] = False,
+    tensorboard: Annotated[Path | None, text("--tensorboard", "DIR", "Log each epoch for TensorBoard there.")] = None,
     plugins: options.Plugins = None,
 ) -> None:
     """Train a model, score it, and save the run (in ./run by default)."""
@@ -36,10 +37,18 @@ def train(
         if leads:
             print(data.summary(), f"{'method':<11}{method}, seed {seed}, on {chosen}", sep="\n", flush=True)
         run = training.train(
-            data, method, settings=settings, seed=seed, device=chosen, out=out, resume=resume, overwrite=overwrite
+            data,
+            method,
+            settings=settings,
+            seed=seed,
+            device=chosen,
+            out=out,
+            resume=resume,
+            overwrite=overwrite,
+            tensorboard=tensorboard,
         )
     if leads:
-        print(*_results(run.metrics), f"saved in {out}", sep="\n")
+        print(*_results(run.metrics), *_reach(run), f"saved in {out}", sep="\n")
 
 
 def _results(metrics: dict[str, Any]) -> Iterator[str]:
@@ -52,3 +61,12 @@ def _results(metrics: dict[str, Any]) -> Iterator[str]:
             first, *rest = list(TASKS[metrics["task"]].describe(scores)) or ["nothing to score"]
             yield f"{part:<11}{first}"
             yield from (f"{'':<11}{line}" for line in rest)
+
+
+def _reach(run: Any) -> Iterator[str]:
+    from dyood.training.later import dataset_of, known_end, split_of
+
+    split, end = split_of(run), known_end(run)
+    names = dataset_of(run, split).snapshot_names
+    rest = f"; dyood update trains on through {names[end - 1]}" * (end > split.train.stop)
+    yield f"{'weights':<11}have learnt from the snapshots up to {names[split.train.stop - 1]}{rest}"

@@ -24,50 +24,70 @@ class Split(NamedTuple):
 
     @classmethod
     def of(cls, sizes: Sequence[float] | str | None, num_snapshots: int, task: str = "link") -> Split:
-        """Split by three counts of snapshots or three fractions; 70/10/20 by default.
+        """Split by three counts of snapshots or three fractions; 70/10/20 by default. The test's may be 0.
 
         Snapshot 0 has no past to predict its links from, so the link task needs two training snapshots. Counts that
-        fall short of the total leave the last snapshots unused.
+        fall short of the total leave the last snapshots unused. Of four sizes, the first is of the snapshots before
+        training starts, which serve as history alone.
 
         Example:
             >>> Split.of("10,1,5", 16)
             Split(train=range(0, 10), validation=range(10, 11), test=range(11, 16))
+            >>> Split.of("4,11,1,0", 16)
+            Split(train=range(4, 15), validation=range(15, 16), test=range(16, 16))
         """
-        least = 1 + TASKS[task].lag
-        if num_snapshots < least + 2:
+        parts, least = _four_sizes((0.7, 0.1, 0.2) if sizes is None else sizes), 1 + TASKS[task].lag
+        tested = int(parts[3] > 0)
+        if num_snapshots < least + 1 + tested:
             raise InputError(
-                f"the {task} task needs at least {least + 2} snapshots ({least} to train, 1 to validate, 1 to test), "
-                f"but the data has {num_snapshots}; give a shorter step with --every, or a longer history"
+                f"the {task} task needs at least {least + 1 + tested} snapshots ({least} to train, 1 to validate"
+                f"{', 1 to test' * tested}), but the data has {num_snapshots}; give a shorter step with --every, or a "
+                "longer history"
             )
-        parts = _three_sizes((0.7, 0.1, 0.2) if sizes is None else sizes)
         if max(parts) < 1:
-            test = min(max(1, round(parts[2] * num_snapshots)), num_snapshots - least - 1)
-            validation = min(max(1, round(parts[1] * num_snapshots)), num_snapshots - least - test)
-            train = num_snapshots - validation - test
+            test = min(max(tested, round(parts[3] * num_snapshots)), num_snapshots - least - 1)
+            validation = min(max(1, round(parts[2] * num_snapshots)), num_snapshots - least - test)
+            start = min(round(parts[0] * num_snapshots), num_snapshots - validation - test - 1)
+            stop = num_snapshots - validation - test
         else:
-            train, validation, test = map(int, parts)
-        if train < least:
+            start, train, validation, test = map(int, parts)
+            stop = start + train
+        if stop < least:
             raise InputError("--split needs at least 2 training snapshots, since the first is only history")
-        end = train + validation + test
+        end = stop + validation + test
         if end > num_snapshots:
             raise InputError(
-                f"--split {train},{validation},{test} needs {end} snapshots, but the data has {num_snapshots}; "
-                "give smaller counts, fractions such as 0.7,0.1,0.2, or a shorter step with --every"
+                f"--split {f'{start},' * (start > 0)}{stop - start},{validation},{test} needs {end} snapshots, but the "
+                f"data has {num_snapshots}; give smaller counts, fractions such as 0.7,0.1,0.2, or a shorter step with "
+                "--every"
             )
-        return cls(range(train), range(train, train + validation), range(train + validation, end))
+        return cls(range(start, stop), range(stop, stop + validation), range(stop + validation, end))
+
+    def ending_at(self, end: int, least: int) -> Split | None:
+        """The split moved back to stop at ``end``, with training up to at least ``least``. None if that cannot be."""
+        if end >= self.test.stop:
+            return self
+        if end > self.test.start:
+            return self._replace(test=range(self.test.start, end))
+        tested = end - bool(self.test)
+        stop = max(least, tested - len(self.validation))
+        start = min(self.train.start, stop - 1)
+        return Split(range(start, stop), range(stop, tested), range(tested, end)) if stop < tested else None
 
 
-def _three_sizes(sizes: Sequence[float] | str) -> list[float]:
+def _four_sizes(sizes: Sequence[float] | str) -> list[float]:
     try:
         parts = [float(size) for size in (sizes.split(",") if isinstance(sizes, str) else sizes)]
     except (TypeError, ValueError):
         parts = []
-    counts = all(part >= 1 and part.is_integer() for part in parts)
-    fractions = all(0 < part < 1 for part in parts) and math.isclose(sum(parts), 1, abs_tol=0.011)
-    if len(parts) != 3 or not (counts or fractions):
+    parts = [0.0, *parts] if len(parts) == 3 else parts
+    counts = all(part >= 0 and part.is_integer() for part in parts)
+    fractions = all(0 <= part < 1 for part in parts) and math.isclose(sum(parts), 1, abs_tol=0.011)
+    if len(parts) != 4 or 0 in parts[1:3] or not (counts or fractions):
         raise InputError(
-            "--split must be three positive counts of snapshots, as in 10,1,5, or three fractions that add up to 1, "
-            f"as in 0.7,0.1,0.2; got {sizes!r}"
+            "--split must be three counts of snapshots, as in 10,1,5, or three fractions that add up to 1, as in "
+            "0.7,0.1,0.2. Only the test's may be 0, and a fourth in front skips the first snapshots; "
+            f"got {sizes!r}"
         )
     return parts
 
@@ -140,7 +160,8 @@ class Dataset:
         snapshots = f"{self._period(everything)}, in steps of {(self.schema or Schema()).timeline.step_name}"
         if empty := sum(graph.ptr[time] == graph.ptr[time + 1] for time in everything):
             snapshots += f"; {empty:,} without links"
-        parts = self.split._asdict() | {"unused": everything[self.split.test.stop :]}
+        parts = {"history only": everything[: self.split.train.start], **self.split._asdict()}
+        parts["unused"] = everything[self.split.test.stop :]
         lines = [
             ("nodes", nodes),
             ("links", f"{graph.num_links:,} {kind}"),
@@ -155,9 +176,12 @@ class Dataset:
         lines += [("note", note) for note in self.notes]
         return "\n".join(f"{name:<11}{text}" for name, text in lines)
 
-    def _period(self, part: range) -> str:
+    def name_of(self, snapshots: range) -> str:
         names = self.snapshot_names
-        return f"{len(part):,} ({names[part[0]]}{f' to {names[part[-1]]}' if len(part) > 1 else ''})"
+        return names[snapshots[0]] + f" to {names[snapshots[-1]]}" * (len(snapshots) > 1)
+
+    def _period(self, part: range) -> str:
+        return f"{len(part):,} ({self.name_of(part)})"
 
     def _features(self) -> str:
         features = self.graph.features
@@ -179,3 +203,20 @@ class Dataset:
             if self.shifted is None
             else self.graph.with_events(self.graph.events.joined(self.shifted.events))
         )
+
+
+def as_dataset(data: Dataset | DynamicGraph) -> Dataset:
+    """A data set as it is, or a graph with the link task and the default split. Anything else is told what to pass."""
+    if isinstance(data, Dataset):
+        return data
+    if isinstance(data, DynamicGraph):
+        return Dataset.from_graph(data)
+    if hasattr(data, "src") and hasattr(data, "t") and not hasattr(data, "columns"):
+        advice = "dyood.data.from_temporal_data(data, every=STEP, directed=...), where STEP is a snapshot's length in t"
+    elif hasattr(data, "edge_index") and not hasattr(data, "columns"):
+        advice = "dyood.DynamicGraph(data.edge_index, edge_time, features=data.x), with each link's snapshot"
+    elif isinstance(data, list | tuple) and data and hasattr(data[0], "edge_index"):
+        advice = "dyood.data.from_data_list(data)"
+    else:
+        advice = "dyood.load_tables(data) for a table of links, or dyood.load_dataset(name)"
+    raise InputError(f"data must be a Dataset or a DynamicGraph, got {type(data).__name__}; pass {advice}")

@@ -15,6 +15,7 @@ from dyood.model.protocols import Problem, Samples
 from dyood.model.scorer import score
 from dyood.nn.intervention import sample_losses
 from dyood.ops.states import States
+from dyood.tasks.metrics import accuracy, predicted_classes
 from dyood.tasks.predictor import Answers, Predictor
 
 Metrics = dict[str, Any]
@@ -29,6 +30,17 @@ class Part(NamedTuple):
 
     def spans(self) -> list[slice]:
         return [slice(self.ptr[i], self.ptr[i + 1]) for i in range(len(self.snapshots))]
+
+    def take(self, index: NDArray[np.int64]) -> "Part":
+        """The samples at some sorted positions, which may repeat."""
+        ptr = np.searchsorted(index, self.ptr).tolist()
+        return Part(self.samples.take(torch.from_numpy(index)), self.snapshots, ptr)
+
+    def during(self, snapshots: range) -> tuple["Part", slice]:
+        """The part of some of these snapshots, and where its samples are."""
+        ptr = self.ptr[snapshots.start - self.snapshots.start : snapshots.stop - self.snapshots.start + 1]
+        samples = self.samples.take(torch.arange(ptr[0], ptr[-1]))
+        return Part(samples, snapshots, [each - ptr[0] for each in ptr]), slice(ptr[0], ptr[-1])
 
 
 class Task:
@@ -75,6 +87,12 @@ class Task:
         """The figure that picks the epoch."""
         raise NotImplementedError
 
+    def main_score(self, part: Part, logits: torch.Tensor) -> float | None:
+        """The main metric of any selection of a part's samples, from which its intervals come."""
+        if self.main_metric() == "accuracy":
+            return accuracy(predicted_classes(logits.numpy()), part.samples.target.numpy())
+        return self.mean_score(part, logits)
+
     def report(self, part: Part, model: Model, batch_size: int) -> Metrics:
         """The part's metrics, those of ``titles`` among them."""
         return {self.main_metric(): self.mean_score(part, score(model, part.samples, batch_size))}
@@ -88,10 +106,13 @@ class Task:
         """The states whose features fit the scaler."""
         return self.draw(np.random.default_rng(0)).states
 
+    def can_score(self, part: Part) -> bool:
+        blank = torch.zeros(len(part.samples), *([len(self.problem.classes)] if self.problem.classes else []))
+        return len(blank) > 0 and self.mean_score(part, blank) is not None
+
     def validation_part(self) -> Part:
         part = self.part(self.graph, self.dataset.split.validation)
-        blank = torch.zeros(len(part.samples), *([len(self.problem.classes)] if self.problem.classes else []))
-        if self.mean_score(part, blank) is None:
+        if not self.can_score(part):
             raise InputError(
                 f"nothing in the validation snapshots can be scored, so no epoch could be chosen: {self.needs}. "
                 "Change --split or --every."
@@ -99,12 +120,12 @@ class Task:
         return part
 
     def evaluate(self, model: Model, batch_size: int = 0) -> dict[str, Metrics]:
-        """Metrics under "validation", "test" and, with a hold-out, "shifted"."""
+        """Metrics under "validation", "test" and, with a hold-out, "shifted". A split may have no test."""
         split, shifted = self.dataset.split, self.dataset.shifted
         parts = {"validation": (self.graph, split.validation), "test": (self.graph, split.test)}
         if shifted is not None:
             parts["shifted"] = shifted, split.test
-        return {name: self.report(self.part(*where), model, batch_size) for name, where in parts.items()}
+        return {name: self.report(self.part(*where), model, batch_size) for name, where in parts.items() if where[1]}
 
     def named(self, part: Part, rows: list[Metrics]) -> list[Metrics]:
         """Each snapshot's metrics, with its number and name."""

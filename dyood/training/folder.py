@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Container, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,6 +19,7 @@ from dyood.atomic import locked, write_atomically
 from dyood.data.storage import load_graph
 from dyood.errors import InputError
 from dyood.methods.settings import Settings
+from dyood.model.protocols import Problem
 from dyood.training.devices import gather_from_ranks, world
 from dyood.training.identity import differences, ids_digest
 from dyood.training.migrations import upgraded
@@ -49,18 +51,26 @@ class RunFolder:
         except InputError:
             return False
 
+    def check_free(self, overwrite: bool) -> None:
+        """Require an empty folder, or a run that may be replaced."""
+        if not self.is_run():
+            if any(self.path.glob("[!.]*")):  # hidden files, such as a killed write's draft, do not count
+                raise InputError(f"{self.path} exists and is not a dyood run; give --out a new or empty folder")
+        elif overwrite:
+            self._stored_description()  # a later format may have files that this one would leave behind
+        else:
+            raise InputError(f"{self.path} already holds a run. Choose another --out, or replace it with --overwrite")
+
     def destination(self, wanted: dict[str, Any], resume: bool, overwrite: bool) -> RunFolder:
         """The folder to train the described run in: this one, or its replacement. Nothing is written."""
         if resume and overwrite:
             raise InputError("give --resume or --overwrite, not both")
         if not self.is_run():
-            # Hidden files, such as a killed write's draft, do not count.
-            if any(self.path.glob("[!.]*")):
-                raise InputError(f"{self.path} exists and is not a dyood run; give --out a new or empty folder")
+            self.check_free(overwrite)
             return self
         replacement = RunFolder(self.path / REPLACEMENT)
         if overwrite:
-            self._stored_description()  # a later format may have files that this one would leave behind
+            self.check_free(overwrite)
             return replacement
         if not resume:
             state = "a finished run" if self.has(METRICS) else "an unfinished run, which --resume continues"
@@ -99,6 +109,9 @@ class RunFolder:
         if not self.is_run():
             raise InputError(f"{self.path} is not a dyood run: its {DESCRIPTION} is damaged, or another program's")
         return description
+
+    def write_description(self, description: dict[str, Any], problem: Problem) -> None:
+        self.write_json(DESCRIPTION, description | {"problem": asdict(problem)})
 
     def write_json(self, name: str, record: dict[str, Any]) -> None:
         write_atomically(self.path / name, (json.dumps(record, indent=2, allow_nan=False) + "\n").encode())

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,16 +12,16 @@ import torch
 
 from dyood import __version__
 from dyood.atomic import write_atomically
-from dyood.data.dataset import Dataset
+from dyood.data.dataset import Dataset, as_dataset
 from dyood.data.graph import DynamicGraph
 from dyood.data.schema import Schema
 from dyood.data.storage import save_graph
 from dyood.methods.registry import DEFAULT_METHOD
 from dyood.methods.settings import Setting, Settings
-from dyood.progress import status_bar
 from dyood.training import folder as files
 from dyood.training.devices import explained_memory_errors, gather_from_ranks
 from dyood.training.identity import describe_data, describe_method
+from dyood.training.listeners import Callback, check_listeners, displays
 from dyood.training.migrations import upgraded_checkpoint
 from dyood.training.run import Run, load_run, log_text
 from dyood.training.trainer import Trainer, resolve
@@ -43,6 +41,8 @@ def train(
     overwrite: bool = False,
     progress: bool = True,
     shared: bool = True,
+    callbacks: Sequence[Callback] = (),
+    tensorboard: str | Path | None = None,
 ) -> Run:
     """Train a method, score it, and save the run in ``out`` if that is given.
 
@@ -55,6 +55,8 @@ def train(
             is an error.
         progress: show a progress bar on standard error.
         shared: whether the ranks of torch.distributed, if it is initialised, train this one run together.
+        callbacks: functions to call with the :class:`Trainer` after each epoch, on every rank.
+        tensorboard: a folder for a TensorBoard log of the loss, its terms and the validation score.
 
     Example:
         >>> from dyood import load_dataset
@@ -62,46 +64,52 @@ def train(
         >>> run.metrics["test"]["auc"] > 0.65
         True
     """
-    dataset = Dataset.from_graph(data) if isinstance(data, DynamicGraph) else data
-    given = dict(settings or {})
+    dataset, given = as_dataset(data), dict(settings or {})
+    check_listeners(callbacks, tensorboard)
     _, chosen = resolve(method, dataset.task, given)
+    fit = partial(_fit, dataset, method, seed, device, progress, shared, callbacks, tensorboard)
     if out is None:
-        return _fit(dataset, method, chosen, seed, device, progress, shared, None)
+        return fit(chosen, None)
     with files.reserved(Path(out), shared):
         folder = files.RunFolder(out)
         former = folder.former_settings(chosen.keys() - given) if resume else {}
-        description: dict[str, Any] = {"format": files.FORMAT_VERSION, "dyood": __version__, "former_settings": former}
         chosen |= former
-        description |= describe_method(method, dataset.task, seed, chosen) | describe_data(dataset)
+        description = describe_run(dataset, method, seed, chosen) | {"former_settings": former}
         folder = folder.destination(description, resume, overwrite)
         if folder.has(files.METRICS):
             return load_run(folder.path, device)
         writer = _Writer(Path(out), folder, description, resumed=resume and folder.has(files.CHECKPOINT))
-        return _fit(dataset, method, chosen, seed, device, progress, shared, writer)
+        return fit(chosen, writer)
+
+
+def describe_run(dataset: Dataset, method: str, seed: int, settings: Settings) -> dict[str, Any]:
+    versions = {"format": files.FORMAT_VERSION, "dyood": __version__}
+    return versions | describe_method(method, dataset.task, seed, settings) | describe_data(dataset)
 
 
 def _fit(
     dataset: Dataset,
     method: str,
-    settings: Settings,
     seed: int,
     device: str | torch.device | None,
     progress: bool,
     shared: bool,
+    callbacks: Sequence[Callback],
+    tensorboard: str | Path | None,
+    settings: Settings,
     writer: _Writer | None,
 ) -> Run:
-    with explained_memory_errors(int(settings["batch_size"])), ExitStack() as stack:
+    with explained_memory_errors(int(settings["batch_size"])):
         trainer = Trainer(dataset, method, settings, seed, device, shared)
         if writer:
             writer.restore(trainer)
         if trainer.world_size > 1:
             gather_from_ranks(None)  # each has looked at the folder before the first one writes to it
-        writer = writer if trainer.rank == 0 else None
-        listeners: list[Callable[[Trainer], None]] = [writer.checkpoint] if writer else []
-        if progress and trainer.rank == 0:
-            listeners.append(partial(_show_progress, stack.enter_context(status_bar(method))))
-        trainer.fit(*listeners)
-        metrics = _metrics(trainer)
+        leads = trainer.rank == 0
+        writer = writer if leads else None
+        with displays(method, progress and leads, tensorboard if leads else None) as shown:
+            trainer.fit(*([writer.checkpoint] if writer else []), *shown, *callbacks)
+        metrics = about_training(trainer) | trainer.task.evaluate(trainer.model, trainer.schedule.batch_size)
     schema = dataset.schema or Schema.default(dataset.graph)
     run = Run(
         method, settings, trainer.task.problem, schema, trainer.model, dataset.whole_graph(), metrics, trainer.log
@@ -113,20 +121,23 @@ def _fit(
     return run
 
 
-def _show_progress(show: Callable[[str, int, int], None], trainer: Trainer) -> None:
-    last, best = trainer.log[-1], trainer.log[trainer.best_epoch - 1]
-    show(
-        f"epoch {last.epoch}, loss {last.loss:.3f}, best validation {best.validation:.4f}",
-        last.epoch,
-        trainer.last_epoch,
-    )
-
-
-def _metrics(trainer: Trainer) -> dict[str, Any]:
+def about_training(trainer: Trainer) -> dict[str, Any]:
+    """What metrics.json holds beside the scores."""
     dataset = trainer.task.dataset
     about = {"method": trainer.method, "task": dataset.task, "seed": trainer.seed, "world_size": trainer.world_size}
     about |= {"epochs": len(trainer.log), "best_epoch": trainer.best_epoch}
-    return about | trainer.task.about | trainer.task.evaluate(trainer.model, trainer.schedule.batch_size)
+    about["split"] = {name: [part.start, part.stop] for name, part in dataset.split._asdict().items()}
+    return about | {"learnt_through": dataset.snapshot_names[dataset.split.train[-1]]} | trainer.task.about
+
+
+def write_finished(run: Run, folder: files.RunFolder, out: Path) -> None:
+    """Finish the described run in ``folder``, which is ``out`` or its replacement."""
+    save_graph(run.graph, folder.path / files.HISTORY)
+    folder.write_tensors(files.WEIGHTS, run.model.state_dict())
+    write_atomically(folder.path / files.LOG, log_text(run.log).encode())
+    folder.write_json(files.METRICS, run.metrics)
+    (folder.path / files.CHECKPOINT).unlink(missing_ok=True)
+    files.swap_in_replacement(out)
 
 
 class _Writer:
@@ -143,7 +154,7 @@ class _Writer:
         if not self._due:
             if not self._resumed:  # it would be another run's, which was stopped early here
                 (self._folder.path / files.CHECKPOINT).unlink(missing_ok=True)
-            self._folder.write_json(files.DESCRIPTION, self._description | {"problem": asdict(trainer.task.problem)})
+            self._folder.write_description(self._description, trainer.task.problem)
         if time.monotonic() >= self._due:
             self._folder.write_tensors(files.CHECKPOINT, trainer.state())
             write_atomically(self._folder.path / files.LOG, log_text(trainer.log).encode())
@@ -152,10 +163,4 @@ class _Writer:
     def finish(self, trainer: Trainer, run: Run) -> None:
         if not self._due:  # a resumed run had no epoch left
             self.checkpoint(trainer)
-        folder = self._folder
-        save_graph(run.graph, folder.path / files.HISTORY)
-        folder.write_tensors(files.WEIGHTS, run.model.state_dict())
-        write_atomically(folder.path / files.LOG, log_text(run.log).encode())
-        folder.write_json(files.METRICS, run.metrics)
-        (folder.path / files.CHECKPOINT).unlink(missing_ok=True)
-        files.swap_in_replacement(self._out)
+        write_finished(run, self._folder, self._out)

@@ -84,8 +84,9 @@ def test_further_metrics_stand_beside_the_main_one_where_all_seeds_have_them(tmp
         small_dataset(task), [scored("erm", 0, scores), scored("old", 0, [main]), scored("old", 1, scores)]
     )
     names, new, old = comparison.table()
-    assert names[2:-3] == ["test (no shift)", *header, "shifted", *header] and new[2:-3] == 2 * cells
-    assert old[3 : 3 + len(others)] == ["-"] * len(others)
+    assert names[2:-3] == ["test", "95% interval", *header, "shifted", "95% interval", *header]
+    assert new[2:-3] == 2 * [cells[0], new[3], *cells[1:]] and " to " in new[3]
+    assert old[4 : 4 + len(others)] == ["-"] * len(others)
     assert (new[-1], old[-1]) == ("", "scored by an older dyood")
     comparison.write(tmp_path)
     for text in (comparison.text(), (tmp_path / "report.html").read_text()):
@@ -164,7 +165,7 @@ def test_the_report_does_without_a_runs_log_or_an_unscored_snapshot(tmp_path):
 @pytest.mark.parametrize(
     ("dida", "rule", "expected"),
     [
-        ([0.81, 0.83], 0.9, ["An untrained rule wins: cosine leads dida by 8.00", "within the seeds' spread"]),
+        ([0.81, 0.83], 0.9, ["A simple baseline wins: cosine leads dida by 8.00", "within the seeds' spread"]),
         (
             [0.9, 0.91],
             0.7,

@@ -1,4 +1,4 @@
-"""Methods x seeds on one split, beside the untrained rules and the encoder with no penalty."""
+"""Methods x seeds on one split, beside the simple baselines and the encoder with no penalty."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,8 @@ from pathlib import Path
 import torch
 
 from dyood.checks import check_count
-from dyood.data.dataset import Dataset
+from dyood.data.dataset import Dataset, as_dataset
+from dyood.data.graph import DynamicGraph
 from dyood.errors import InputError
 from dyood.methods.settings import Setting
 from dyood.report.compare.folder import check_folder, continue_trials
@@ -15,10 +16,11 @@ from dyood.report.compare.results import Comparison
 from dyood.report.compare.trials import plan_trials, run_trial
 from dyood.training.devices import choose_device, gather_from_ranks, world
 from dyood.training.folder import reserved
+from dyood.training.listeners import Callback, check_listeners
 
 
 def compare(
-    dataset: Dataset,
+    dataset: Dataset | DynamicGraph,
     methods: Sequence[str],
     *,
     out: str | Path,
@@ -27,8 +29,10 @@ def compare(
     grid: Mapping[str, Sequence[Setting]] | None = None,
     device: str | torch.device | None = None,
     progress: bool = True,
+    callbacks: Sequence[Callback] = (),
+    tensorboard: str | Path | None = None,
 ) -> Comparison:
-    """Run the methods, ``erm`` and the untrained rules, and write results.csv, results.tex and report.html in ``out``.
+    """Run the methods, ``erm`` and the simple baselines; write results.csv, results.tex and report.html in ``out``.
 
     Each run is saved under ``out/runs``. Calling this again goes on where it stopped, and may add methods or seeds. The
     ranks of torch.distributed, if it is initialised, share the runs out.
@@ -38,7 +42,13 @@ def compare(
         settings: given to each method that has the key. ``"METHOD.KEY"`` addresses one method.
         grid: values to try for some keys. Each method keeps the combination with its best mean validation score:
             the task's main metric, or macro-F1 for classes.
+        callbacks: functions to call with each run's :class:`Trainer` after each epoch.
+        tensorboard: a folder for TensorBoard logs, with one for each run.
     """
+    dataset = as_dataset(dataset)
+    check_listeners(callbacks, tensorboard)
+    if not dataset.split.test:
+        raise InputError("a comparison needs test snapshots, but --split gives none")
     seeds = list(range(seeds) if isinstance(seeds, int) else dict.fromkeys(seeds))
     check_count(1, seeds=len(seeds))
     if empty := [key for key, values in (grid or {}).items() if not len(values)]:
@@ -51,7 +61,11 @@ def compare(
         gather_from_ranks(None)  # no rank writes before all have looked
         outcomes = []
         for trial in trials[rank::world_size]:
-            outcomes.append(run_trial(dataset, trial, out, chosen_device, progress and world_size == 1))
+            log = None if tensorboard is None else tensorboard / trial.path.relative_to("runs")
+            shown = progress and world_size == 1
+            outcomes.append(
+                run_trial(dataset, trial, out, chosen_device, progress=shown, callbacks=callbacks, tensorboard=log)
+            )
             if progress and outcomes[-1].error:
                 print(f"{trial.path} failed: {outcomes[-1].error}", file=sys.stderr)
         by_rank = gather_from_ranks(outcomes)

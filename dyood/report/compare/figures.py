@@ -21,7 +21,7 @@ class Figures:
         self.dataset, self.parts, self.metric = dataset, parts, metric
         self.key, self.unit = TASKS[dataset.task].main_metric(), 100 if TASKS[dataset.task].in_percent else 1
         self.scored = [standing for standing in standings if standing.succeeded]
-        self.trained = [standing for standing in self.scored if not standing.untrained]
+        self.trained = [standing for standing in self.scored if not standing.simple]
         self.logged = [standing for standing in self.trained if any(outcome.log for outcome in standing.succeeded)]
 
     def scores(self, canvas: Figure) -> None:
@@ -30,10 +30,10 @@ class Figures:
         for axes, part in zip(panels, self.parts, strict=True):
             for position, standing in enumerate(self.scored):
                 scores = self.unit * np.array([outcome.score(part) for outcome in standing.succeeded], float)
-                color = _RULE_COLOR if standing.untrained else COLORS[0]
+                color = _RULE_COLOR if standing.simple else COLORS[0]
                 axes.plot(scores, [position] * len(scores), "o", color=color, alpha=0.5, markersize=5)
                 axes.plot(scores.mean(), position, "|", color="black", markersize=11)
-            rules = sorted((each for each in self.scored if each.untrained), key=lambda each: each.merit(part))
+            rules = sorted((each for each in self.scored if each.simple), key=lambda each: each.merit(part))
             if rules and (best := rules[-1].score(part)):
                 axes.axvline(self.unit * best.mean, color=_RULE_COLOR, linestyle="--", linewidth=1)
             axes.set_yticks(range(len(self.scored)), [standing.method for standing in self.scored])
@@ -41,12 +41,12 @@ class Figures:
 
     def snapshots(self, canvas: Figure) -> None:
         leaders = [each for rank, each in enumerate(self.trained) if rank < _MOST_LINES or each.method == "erm"]
-        shown = leaders + [each for each in self.scored if each.untrained][:1]
+        shown = leaders + [each for each in self.scored if each.simple][:1]
         snapshots, names = self.dataset.split.test, self.dataset.snapshot_names
         ticks = snapshots[:: math.ceil(len(snapshots) / 5)]
         for axes, part in zip(canvas.subplots(1, len(self.parts), squeeze=False)[0], self.parts, strict=True):
             for standing, color in zip(shown, COLORS, strict=False):
-                color, line = (_RULE_COLOR, "--") if standing.untrained else (color, "-")
+                color, line = (_RULE_COLOR, "--") if standing.simple else (color, "-")
                 axes.plot(
                     snapshots, self.unit * self._by_snapshot(standing, part), f"o{line}", color=color, markersize=3
                 )

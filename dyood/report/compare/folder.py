@@ -14,10 +14,12 @@ from dyood.training.folder import RunFolder
 from dyood.training.identity import describe_data, describe_method
 
 TABLE, LATEX, REPORT = "results.csv", "results.tex", "report.html"
+LATEX_MARK = "% Written by dyood compare, which replaces this file\n"
 TITLE = "Comparison of methods"
 _BEGINNINGS = {
     TABLE: r"method,seed,validation,test,.*,seconds,memory_mb,settings,run,error\n",
-    LATEX: r"\\begin\{tabular\}\{lr+l\}\n\\hline\n *method +& +validation & +test \(no shift\) & ",
+    # The second is how the first release began it.
+    LATEX: LATEX_MARK + r"|\\begin\{tabular\}\{lr+l\}\n\\hline\n *method +& +validation & +test \(no shift\) & ",
     REPORT: page_pattern(TITLE),
 }
 

@@ -14,11 +14,12 @@ from dyood.data.dataset import Dataset
 from dyood.data.tables.output import write_table
 from dyood.registry import TASKS
 from dyood.report.compare.figures import Figures
-from dyood.report.compare.folder import LATEX, REPORT, TABLE, TITLE, check_results_replaceable
+from dyood.report.compare.folder import LATEX, LATEX_MARK, REPORT, TABLE, TITLE, check_results_replaceable
 from dyood.report.compare.standings import PART_NAMES, Spread, Standing, choose_standings, verdicts
 from dyood.report.compare.trials import Outcome
 from dyood.report.page import write_page
 from dyood.tasks import Task
+from dyood.tasks.intervals import as_record, as_text, bounds
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ class Comparison:
         text = (
             f"{self.metric}: mean ± standard deviation over seeds {', '.join(map(str, seeds))}. Validation "
             "alone chose epochs and settings, and orders the rows. Time and added memory are means per run. "
-            f"{self.task.titles_explained} Further columns are means, for the part to their left."
+            f"{self.task.titles_explained} Further columns are means, for the part to their left. The interval is "
+            "how far the luck of that part's samples could move the mean; a gap has its own, on the same samples."
         )
         negatives = next((each.metrics["negatives"] for each in self.outcomes if "negatives" in each.metrics), None)
         return text + (f" All methods meet the same {negatives} negatives." if negatives else "")
@@ -63,7 +65,7 @@ class Comparison:
     def table(self) -> list[list[str]]:
         """A header, then a row per method."""
         shown = dict(list(self.task.titles.items())[1:])
-        names = [name for part in self.parts[1:] for name in (PART_NAMES[part], *shown.values())]
+        names = [name for part in self.parts[1:] for name in (PART_NAMES[part], "95% interval", *shown.values())]
         header = ["method", "validation", *names, "seconds", "memory (MB)", "notes"]
         return [header, *(_row(standing, self.parts, shown) for standing in self.standings)]
 
@@ -84,6 +86,9 @@ class Comparison:
         record |= {part: outcome.score(part) for part in self.parts}
         others = *self.task.recorded, *list(self.task.titles)[1:]
         record |= {f"{part}_{name}": outcome.score(part, name) for part in self.parts[1:] for name in others}
+        for part in self.parts[1:]:
+            ends = as_record(self.task, outcome.estimates[part]) if part in outcome.estimates else {}
+            record |= {f"{part}_{end}": ends.get(end) for end in ("low", "high")}
         record |= {name: outcome.metrics.get(name) for name in ("epochs", "best_epoch")}
         record |= {"seconds": outcome.seconds, "memory_mb": outcome.memory_mb, "settings": trial.point}
         return record | {"run": trial.path.as_posix(), "error": outcome.error}
@@ -94,7 +99,7 @@ class Comparison:
         write_table({name: np.array([each[name] for each in records], object) for name in records[0]}, out / TABLE)
         alignment = ["left", *["right"] * (len(header) - 2), "left"]
         latex = tabulate(rows, header, "latex", disable_numparse=True, colalign=alignment).replace("±", r"$\pm$")
-        write_atomically(out / LATEX, f"{latex}\n".encode())
+        write_atomically(out / LATEX, f"{LATEX_MARK}{latex}\n".encode())
         figures = Figures(self.dataset, self.standings, self.parts[1:], self.metric)
         write_page(out / REPORT, "compare.html", TITLE, comparison=self, header=header, rows=rows, figures=figures)
 
@@ -102,7 +107,8 @@ class Comparison:
 def _row(standing: Standing, parts: Sequence[str], shown: Collection[str]) -> list[str]:
     runs, succeeded, cells = standing.outcomes, standing.succeeded, [standing.method]
     for part in parts:
-        cells.append(_cell(standing, part, None, standing.untrained))
+        cells.append(_cell(standing, part, None, standing.simple))
+        cells += [_interval(standing, part)] * (part != "validation")
         for metric in shown if part != "validation" else ():
             # A run that is older than a metric lacks it, and a mean of the other seeds would pass for that of all.
             complete = all(metric in run.metrics.get(part, {}) for run in succeeded)
@@ -110,7 +116,7 @@ def _row(standing: Standing, parts: Sequence[str], shown: Collection[str]) -> li
     seconds, memory = Spread.of(run.seconds for run in runs), Spread.of(run.memory_mb for run in runs)
     cells += [f"{seconds.mean:.1f}" if seconds else "-", f"{memory.mean:.0f}" if memory else "-"]
     notes = [
-        "untrained" * standing.untrained,
+        "simple baseline" * standing.simple,
         runs[0].trial.point,
         "scored by an older dyood" * any(key not in run.metrics["test"] for run in succeeded for key in shown),
         f"{len(runs) - len(succeeded)} of {len(runs)} failed" * (len(succeeded) < len(runs)),
@@ -122,6 +128,10 @@ def _cell(standing: Standing, part: str, metric: str | None, exact: bool) -> str
     if (score := standing.score(part, metric)) is None:
         return "-"
     shown = score[: 1 if exact or score.deviation is None else 2]
-    return " ± ".join(
-        f"{100 * each:.2f}" if standing.task.in_percent else f"{each:.4g}" for each in shown if each is not None
-    )
+    return " ± ".join(as_text(standing.task, each) for each in shown if each is not None)
+
+
+def _interval(standing: Standing, part: str) -> str:
+    if (estimate := standing.estimate(part)) is None or not np.isfinite(estimate.error):
+        return "-"
+    return " to ".join(as_text(standing.task, end) for end in bounds(standing.task, estimate))

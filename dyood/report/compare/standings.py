@@ -11,8 +11,9 @@ from dyood.methods.registry import rules_for
 from dyood.registry import TASKS
 from dyood.report.compare.trials import Outcome
 from dyood.tasks import Task
+from dyood.tasks.intervals import Estimate, as_text
 
-PART_NAMES = {"validation": "validation", "test": "test (no shift)", "shifted": "shifted"}
+PART_NAMES = {"validation": "validation", "test": "test", "shifted": "shifted"}
 
 
 class Spread(NamedTuple):
@@ -38,7 +39,8 @@ class Standing:
         return self.outcomes[0].trial.method
 
     @property
-    def untrained(self) -> bool:
+    def simple(self) -> bool:
+        """Whether this is a simple baseline, which has no epochs and no seed."""
         return self.method in rules_for(self.outcomes[0].trial.task)
 
     @property
@@ -51,6 +53,11 @@ class Standing:
 
     def score(self, part: str, metric: str | None = None) -> Spread | None:
         return Spread.of(outcome.score(part, metric) for outcome in self.outcomes)
+
+    def estimate(self, part: str) -> Estimate | None:
+        """The seeds' mean score, with the luck of the part's samples."""
+        known = [outcome.estimates[part] for outcome in self.outcomes if part in outcome.estimates]
+        return Estimate.mean(known) if known else None
 
     def merit(self, part: str, metric: str | None = None) -> float:
         """The mean score, turned so that higher is better."""
@@ -74,37 +81,52 @@ def choose_standings(outcomes: Iterable[Outcome]) -> list[Standing]:
 def verdicts(standings: Sequence[Standing], part: str) -> Iterator[str]:
     """Plain sentences on who leads in one part, and on whether the gaps mean anything."""
     ranked = sorted((each for each in standings if each.score(part)), key=lambda each: -each.merit(part))
-    trained = [each for each in ranked if not each.untrained]
-    rule = next((each for each in ranked if each.untrained), None)
+    trained = [each for each in ranked if not each.simple]
+    rule = next((each for each in ranked if each.simple), None)
     if trained and rule and rule.merit(part) >= trained[0].merit(part):
-        yield f"An untrained rule wins: {_gap(rule, trained[0], part)}, and no trained method does better."
+        yield f"A simple baseline wins: {_gap(rule, trained[0], part)}, and no other method does better."
     elif trained and rule:
-        yield f"Against the best untrained rule, {_gap(trained[0], rule, part)}."
+        yield f"Against the best simple baseline, {_gap(trained[0], rule, part)}."
     if len(trained) > 1:
-        yield f"Among the trained methods, {_gap(trained[0], trained[1], part)}."
+        yield f"Among the neural methods, {_gap(trained[0], trained[1], part)}."
     erm = next((each for each in trained if each.method == "erm"), None)
     if erm and len(trained) > 2 and _gap_is_clear(trained[0], erm, part) is not None:
         sides: dict[str, list[str]] = defaultdict(list)
         for each in trained:
             if each is not erm:
                 side = "ahead" if each.merit(part) > erm.merit(part) else "behind"
-                sides[side if _gap_is_clear(each, erm, part) else "within the seeds' spread"].append(each.method)
+                clear = _gap_is_clear(each, erm, part) and not _within_interval(each, erm, part)
+                sides[side if clear else "within chance"].append(each.method)
         yield "Compared with erm, " + "; ".join(f"{side}: {', '.join(names)}" for side, names in sides.items()) + "."
 
 
 def _gap_is_clear(first: Standing, second: Standing, part: str) -> bool | None:
     """Whether a gap exceeds the sum of the two standard deviations; None if one of them is unknown."""
-    scores = [each.score(part) for each in (first, second) if not each.untrained]
+    scores = [each.score(part) for each in (first, second) if not each.simple]
     deviations = [score.deviation for score in scores if score and score.deviation is not None]
     return abs(first.merit(part) - second.merit(part)) > sum(deviations) if len(deviations) == len(scores) else None
 
 
+def _margin(first: Standing, second: Standing, part: str) -> float | None:
+    """Half of the gap's 95% interval over the samples, which both have met."""
+    one, other = first.estimate(part), second.estimate(part)
+    return (one - other).margin if one and other else None
+
+
+def _within_interval(first: Standing, second: Standing, part: str) -> bool:
+    margin = _margin(first, second, part)
+    return margin is not None and abs(first.merit(part) - second.merit(part)) <= margin
+
+
 def _gap(leader: Standing, other: Standing, part: str) -> str:
+    margin, task = _margin(leader, other, part), leader.task
     judgement = {
-        True: "more than the seeds' spread",
+        True: "more than the seeds' spread" + " and the samples' interval" * (margin is not None),
         False: "within the seeds' spread, so it may be chance",
         None: "one seed cannot tell that from chance",
     }[_gap_is_clear(leader, other, part)]
-    gap = leader.merit(part) - other.merit(part)
-    by = f"{100 * gap:.2f} points" if leader.task.in_percent else f"{gap:.4g}"
-    return f"{leader.method} leads {other.method} by {by} ({judgement})"
+    if _within_interval(leader, other, part):
+        judgement = "within the samples' interval, so it may be chance"
+    by = as_text(task, leader.merit(part) - other.merit(part))
+    by += f" ± {as_text(task, margin)}" if margin is not None and math.isfinite(margin) else ""
+    return f"{leader.method} leads {other.method} by {by}{' points' * task.in_percent} ({judgement})"

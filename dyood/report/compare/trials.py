@@ -14,14 +14,17 @@ from dyood.data.dataset import Dataset
 from dyood.errors import InputError
 from dyood.methods.registry import rules_for
 from dyood.methods.settings import Setting, Settings
+from dyood.model.scorer import score
 from dyood.registry import TASKS
 from dyood.report.memory import memory_growth
+from dyood.tasks.intervals import Estimate, estimates
 from dyood.training import folder as files
 from dyood.training.pipeline import train
+from dyood.training.run import Run
 from dyood.training.trainer import Epoch, resolve
 
 _COST = "cost.json"
-# These belong to the protocol, not to a method, so the untrained rules follow them too.
+# These belong to the protocol, not to a method, so the simple baselines follow them too.
 _PROTOCOL = ("negatives", "batch_size")
 
 
@@ -48,6 +51,7 @@ class Outcome:
     seconds: float | None = None
     memory_mb: float | None = None
     error: str = ""
+    estimates: Mapping[str, Estimate] = field(default_factory=dict)  # of the main metric, by part
 
     def score(self, part: str, metric: str | None = None) -> float | None:
         """A metric of "validation", "test" or "shifted": the task's main one by default."""
@@ -90,7 +94,7 @@ def _keys_for(method: str, task: str, offered: Mapping[str, Setting]) -> dict[st
     return {key: key for key in offered if key in known or key in shared} | own
 
 
-def run_trial(dataset: Dataset, trial: Trial, out: Path, device: torch.device, progress: bool) -> Outcome:
+def run_trial(dataset: Dataset, trial: Trial, out: Path, device: torch.device, **listening: Any) -> Outcome:
     """Train, resume or just open one run. A failure is returned, so that the others go on."""
     folder = files.RunFolder(out / trial.path)
     was_started, was_finished = folder.has(files.DESCRIPTION), folder.has(files.METRICS)
@@ -105,14 +109,22 @@ def run_trial(dataset: Dataset, trial: Trial, out: Path, device: torch.device, p
                 device=device,
                 out=folder.path,
                 resume=True,
-                progress=progress,
                 shared=False,
+                **listening,
             )
         if not (was_finished and folder.has(_COST)):
             seconds = sum(epoch.seconds for epoch in run.log) if was_started else time.perf_counter() - start
             folder.write_json(_COST, {"seconds": seconds, "memory_mb": None if was_finished else growth[0] / 1e6})
-        return Outcome(trial, run.metrics, run.log, **folder.read_json(_COST))
+        return Outcome(trial, run.metrics, run.log, estimates=_estimates(dataset, run), **folder.read_json(_COST))
     except Exception as error:
         return Outcome(
             trial, error=f"{type(error).__name__}: {error.args[0] if isinstance(error, InputError) else error}"
         )
+
+
+def _estimates(dataset: Dataset, run: Run) -> dict[str, Estimate]:
+    task, found = resolve(run.method, dataset.task, run.settings).build("task", dataset), {}
+    for name, graph in (("test", task.graph), ("shifted", dataset.shifted)):
+        if graph is not None and len((part := task.part(graph, task.dataset.split.test)).samples):
+            found |= estimates(task, part, {name: score(run.model, part.samples, int(run.settings["batch_size"]))})
+    return found

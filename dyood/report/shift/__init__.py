@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 import dyood.report.shift.figures as figures
-from dyood.data.dataset import Dataset
+from dyood.data.dataset import Dataset, as_dataset
+from dyood.errors import InputError
 from dyood.registry import TASKS
 from dyood.report.page import COLORS, write_page
 from dyood.report.shift.findings import label_mix, outliers, what_moved
@@ -22,9 +23,15 @@ def shift_report(dataset: Dataset, out_dir: str | Path) -> Path:
     training snapshots with the test snapshots and the held-out graph, and the eight largest link groups
     (``graph.environment``) or label classes with each other. Time and memory grow linearly with the links.
     """
+    dataset = as_dataset(dataset)
     graph, split, lag = dataset.graph, dataset.split, TASKS[dataset.task].lag
+    if not split.test:
+        raise InputError("the shift report compares training with the test snapshots, but --split gives none")
     totals, names = snapshot_totals(graph, feature_lag=lag), () if graph.features is None else graph.features.names
-    training, test = totals[range(1 if split.train.stop > 1 else 0, split.train.stop)], totals[split.test]
+    training, test = (
+        totals[range(max(split.train.start, int(split.train.stop > 1)), split.train.stop)],
+        totals[split.test],
+    )
     graphs = [("in-distribution", totals)]
     periods = [("training", training), ("validation", totals[split.validation]), ("test", test)]
     mix = [] if graph.labels is None else label_mix(graph.labels, split.train, split.test)
