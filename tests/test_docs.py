@@ -1,5 +1,6 @@
 """The examples in the guides, the README and the examples folder run as they are written."""
 
+import json
 import re
 import runpy
 import shlex
@@ -31,11 +32,13 @@ def empty_folder(tmp_path, monkeypatch):
 
 
 def test_the_guide_to_your_own_data_and_the_readme():
-    assert run_blocks("docs/your-data.md") == 5
+    assert run_blocks("docs/your-data.md") == 9
     header, neighbour, stranger, newcomer = (line.split(",") for line in Path("scores.csv").read_text().splitlines())
     assert header == ["source", "target", "score", "if_active", "period", "cold"]
     assert float(neighbour[2]) > float(stranger[2])
     assert (newcomer[4], newcomer[5].lower()) == ("2026-12", "true")
+    assert json.loads(Path("evaluation/metrics.json").read_text())["stale"] and Path("python-december").is_dir()
+    assert json.loads(Path("run/metrics.json").read_text())["learnt_through"] == "2026-08"
     assert run_blocks("README.md", ["python"]) == 2
 
 

@@ -43,7 +43,8 @@ def _results(run: Any) -> Iterator[str]:
         yield "the classes have changed, so the weights were trained afresh"
     key, before = task.main_metric(), scores["before"]
     old = "" if before is None else f", and {as_text(task, before)} with the old weights"
-    yield f"{'validation':<11}{task.titles[key]} {as_text(task, scores[key])} in {scores['periods']} while held out{old}"
+    new = f"{task.titles[key]} {as_text(task, scores[key])}"
+    yield f"{'validation':<11}{new} in {scores['periods']} while held out{old}"
     yield f"{'weights':<11}trained on {dataset_of(run, split).name_of(split.train)}, in {run.metrics['epochs']} epochs"
     if run.unfinished and task.lag:
         yield f"{run.unfinished} is plainly unfinished, so it is stored, and not learnt from"

@@ -20,13 +20,13 @@ from dyood.methods.settings import Setting
 from dyood.progress import counting_bar
 from dyood.report.page import write_page
 from dyood.report.scoreboard import REPORT, Scoreboard, results_folder, write_metrics
-from dyood.tasks.intervals import with_margin
+from dyood.tasks.intervals import gain, with_margin
 from dyood.training.devices import explained_memory_errors
 from dyood.training.later import split_of, task_on
 from dyood.training.pipeline import train
+from dyood.training.rounds import has_news, train_on
 from dyood.training.run import Run
 from dyood.training.trainer import resolve
-from dyood.training.updating import has_news, train_on
 
 TITLE, FROZEN = "Backtest", "frozen"
 _NEVER = -1e9  # the logit of a class that a model lacks
@@ -126,17 +126,19 @@ class Backtest:
         periods = self.dataset.name_of(board.part.snapshots)
         yield f"In {periods}, the frozen model's {board.metric} is {with_margin(board.kind, scores[FROZEN])}."
         for name in self.updated.values():
-            yield f"The model {name} gets {with_margin(board.kind, scores[name])}: {board.contrast(scores, name, FROZEN)}."
-        best = max(board.models, key=lambda name: board.gain(scores[name], scores[FROZEN]).value)
-        # The laziest of those that the best does not clearly beat.
-        gains = {name: board.gain(scores[best], scores[name]) for name in (FROZEN, *reversed(self.updated.values()))}
-        enough = next(name for name, gain in gains.items() if gain.value <= gain.margin)
+            lead = board.contrast(scores, name, FROZEN)
+            yield f"The model {name} gets {with_margin(board.kind, scores[name])}: {lead}."
+        best = max(board.models, key=lambda name: gain(board.kind, scores[name], scores[FROZEN]).value)
+        laziest_first = FROZEN, *reversed(self.updated.values())
+        gains = {name: gain(board.kind, scores[best], scores[name]) for name in laziest_first}
+        enough = next(name for name, lead in gains.items() if lead.value <= lead.margin)
         if enough == FROZEN:
             yield "Updating makes no clear gain over this span."
         else:
             yield f"Updating helps. The fewest updates that no schedule here clearly beats: {enough}."
         if baseline := board.best_baseline(scores):
-            yield f"Against the best simple baseline, {baseline}, the best model is {board.contrast(scores, best, baseline)}."
+            lead = board.contrast(scores, best, baseline)
+            yield f"Against the best simple baseline, {baseline}, the best model is {lead}."
 
     def text(self) -> str:
         best = self.board.best_baseline(self.overall)

@@ -20,7 +20,7 @@ from dyood.methods.settings import declared
 from dyood.model.model import Model
 from dyood.model.scorer import score
 from dyood.report.page import COLORS, page_pattern
-from dyood.tasks.intervals import Estimate, as_record, as_text, bounds, estimates, with_margin
+from dyood.tasks.intervals import Estimate, as_record, as_text, bounds, estimates, gain, with_margin
 from dyood.tasks.task import Task
 from dyood.training.folder import RunFolder, reserved
 from dyood.training.later import dataset_of
@@ -61,20 +61,16 @@ class Scoreboard:
     def metric(self) -> str:
         return self.kind.titles[self.kind.main_metric()]
 
-    def gain(self, first: Estimate, second: Estimate) -> Estimate:
-        """How much better the first is."""
-        return second - first if self.kind.lower_is_better else first - second
-
     def best_baseline(self, scores: Mapping[str, Estimate]) -> str | None:
         best = min if self.kind.lower_is_better else max
         return best((name for name in self.baselines if name in scores), key=lambda n: scores[n].value, default=None)
 
     def contrast(self, scores: Mapping[str, Estimate], first: str, second: str) -> str:
         """Words on how the first does against the second, on the same samples."""
-        gain = self.gain(scores[first], scores[second])
-        size = with_margin(self.kind, Estimate(abs(gain.value), gain.error**2))
-        doubt = ", which may be chance" * (abs(gain.value) <= gain.margin)
-        return f"{'ahead' if gain.value >= 0 else 'behind'} by {size}{doubt}"
+        lead = gain(self.kind, scores[first], scores[second])
+        size = with_margin(self.kind, Estimate(abs(lead.value), lead.error**2))
+        doubt = ", which may be chance" * (abs(lead.value) <= lead.margin)
+        return f"{'ahead' if lead.value >= 0 else 'behind'} by {size}{doubt}"
 
     def samples(self, time: int) -> int:
         return int(np.diff(self.part.ptr)[time - self.part.snapshots.start])

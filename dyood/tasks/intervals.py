@@ -22,6 +22,7 @@ _GROUPS, _SEED = 20, 5
 _WIDTH = float(stdtrit(_GROUPS - 1, 0.975))
 # Without a miss among n samples the jackknife sees no doubt, yet the true share of misses may be 3 / n.
 _UNSEEN_MISSES = 3 / _WIDTH
+_LEAST_POINTS, _LEAST_SHARE = 0.01, 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +74,21 @@ def _jackknife(score: float, without: NDArray[np.float64], floor: float) -> Esti
         return Estimate(score, math.inf)
     scale = math.sqrt(1 - 1 / count) * stdtrit(count - 1, 0.975) / _WIDTH
     return Estimate(score, floor, scale * np.nan_to_num(without - np.nanmean(without)))
+
+
+def gain(task: type[Task], first: Estimate, second: Estimate) -> Estimate:
+    """How much better the first is."""
+    return second - first if task.lower_is_better else first - second
+
+
+def least_change(task: type[Task], score: float) -> float:
+    """A smaller change of a score does not matter, however certain it is."""
+    return _LEAST_POINTS if task.in_percent else _LEAST_SHARE * abs(score)
+
+
+def clearly_better(task: type[Task], first: Estimate, second: Estimate) -> bool:
+    lead = gain(task, first, second)
+    return lead.value > max(lead.margin, least_change(task, first.value))
 
 
 def bounds(task: type[Task], score: Estimate) -> tuple[float, float]:

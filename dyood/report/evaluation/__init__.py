@@ -51,8 +51,8 @@ def _evaluate(run: Run, appended: bool) -> Evaluation:
     if not (later and task.can_score(task.part(task.graph, later))):
         unfinished = f"{run.unfinished} is plainly unfinished, and " if run.unfinished and task.lag else ""
         raise InputError(
-            f"nothing after {task.dataset.snapshot_names[split.test.stop - 1]} can be scored: {unfinished}{task.needs}. "
-            "Give later periods with --append" + ", and their labels with --nodes" * task.reads_labels
+            f"nothing after {task.dataset.snapshot_names[split.test.stop - 1]} can be scored: {unfinished}{task.needs}"
+            ". Give later periods with --append" + ", and their labels with --nodes" * task.reads_labels
         )
     first = max(task.lag, min(split.validation.start, later.start - _EARLIER_PERIODS))
     board = Scoreboard(run, task, range(first, later.stop))

@@ -1,7 +1,7 @@
 """What moved between earlier and later samples, and what each move costs.
 
-A trait is a number for each sample. Its cost is what the model would regain if the later samples were reweighted so that
-the trait had its earlier distribution, within each class of the target. That needs no further pass of the model.
+A trait is a number for each sample. Its cost is what the model would regain if the later samples were reweighted so
+that the trait had its earlier distribution, within each class of the target. That needs no further pass of the model.
 """
 
 from collections.abc import Iterator
@@ -67,7 +67,7 @@ class _Contrast:
         statistic = (gap**2 * m * n / both.clip(1)).sum()
         freedom = ((both > 0).sum(1, keepdims=True) - 1)[shared].sum()
         clear = size >= _LEAST_SIZE and freedom > 0 and chdtrc(freedom, statistic) < _CHANCE
-        return size * clear, (1 + gap * n / new.clip(1)).clip(0, _MOST_WEIGHT).flatten()[cells[self.later]]
+        return size if clear else 0.0, (1 + gap * n / new.clip(1)).clip(0, _MOST_WEIGHT).flatten()[cells[self.later]]
 
     def size(self, trait: Floats) -> float:
         return self.weights(_binned(trait), self.strata)[0]

@@ -34,26 +34,30 @@ class Evaluation:
             self.before[MODEL] = Estimate(stored[self.kind.main_metric()], error**2)
         if MODEL not in self.before:
             raise InputError(f"this history has nothing to score in {self.name_of(self.earlier)}, to compare with")
-        # A long stretch would hide a fall in its last period.
-        latest = range(max(board.periods), max(board.periods) + 1)
-        whole, last = (self._fall(each) for each in (later, latest if latest.start in later else later))
-        self.fall = last if last.stale and not whole.stale else whole
+        # A long stretch would hide a fall in its last period, and a test that had already fallen would hide any.
+        latest = range(last := max(board.periods, default=later.start), last + 1)
+        pairs = dict.fromkeys([(self.earlier, later), (self.earlier, latest), (split.validation, later)])
+        falls = [each for pair in pairs if (each := self._fall(*pair))]
+        self.fall = next((each for each in falls if each.stale), falls[0])
         self.stale = self.fall.stale
 
     def _scores(self, snapshots: range) -> list[Estimate]:
         return [scores[MODEL] for time, scores in self.board.periods.items() if time in snapshots]
 
-    def _fall(self, snapshots: range) -> Fall:
+    def _fall(self, reference: range, snapshots: range) -> Fall | None:
+        earlier = (self.before if reference == self.earlier else self.board.during(reference)).get(MODEL)
+        later = (self.after if snapshots == self.later else self.board.during(snapshots)).get(MODEL)
+        if earlier is None or later is None or snapshots.start < self.later.start:
+            return None
         stretches = range(self.split.train.stop), range(self.split.train.stop, self.later.start)
-        shares = sum(1 / max(1, len(self._scores(each))) for each in (self.earlier, snapshots))
-        score = self.after[MODEL] if snapshots == self.later else self._scores(snapshots)[0]
+        shares = sum(1 / max(1, len(self._scores(each))) for each in (reference, snapshots))
         wobble = shares * period_variance(map(self._scores, stretches))
-        return fall(self.kind, snapshots, self.before[MODEL], score, wobble)
+        return fall(self.kind, (reference, snapshots), earlier, later, wobble)
 
     @cached_property
     def moves(self) -> list[Move]:
         board = self.board
-        earlier = board.part.during(self.earlier)[1]
+        earlier = board.part.during(self.fall.reference)[1]
         if earlier.start == earlier.stop:
             return []
         return find_moves(board.task, board.part, board.logits[MODEL], earlier, self.fall.snapshots)
@@ -85,17 +89,18 @@ class Evaluation:
             yield f"{self.run.unfinished} is plainly unfinished, so it is not scored."
 
     def _verdict(self) -> str:
-        snapshots, earlier, later, size, least = self.fall
+        reference, snapshots, earlier, later, size, least = self.fall
         scores = (
             f"its {self.board.metric} is {with_margin(self.kind, later)} in {self.name_of(snapshots)}, against "
-            f"{with_margin(self.kind, earlier)} in {self.name_of(self.earlier)}"
+            f"{with_margin(self.kind, earlier)} in {self.name_of(reference)}"
         )
         if self.stale:
             return f"The model has gone stale: {scores}. That is worse by {with_margin(self.kind, size)}."
         if size.value <= 0:
             return f"The model shows no sign of being stale: {scores}."
         reason = "is too small to matter" if size.value <= least else "may be chance"
-        return f"The model shows no clear sign of being stale: {scores}. The fall, {with_margin(self.kind, size)}, {reason}."
+        judged = f"The fall, {with_margin(self.kind, size)}, {reason}"
+        return f"The model shows no clear sign of being stale: {scores}. {judged}."
 
     def role(self, time: int) -> str:
         parts = {"later": self.later, "training": range(self.split.train.stop), "validation": self.split.validation}
@@ -124,6 +129,7 @@ class Evaluation:
             "metric": self.kind.main_metric(),
             "fall": {
                 "periods": self.name_of(self.fall.snapshots),
+                "against": self.name_of(self.fall.reference),
                 "size": self.fall.size.value,
                 "standard_error": size["standard_error"],
             },

@@ -5,15 +5,14 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from dyood.tasks.intervals import Estimate
+from dyood.tasks.intervals import Estimate, gain, least_change
 from dyood.tasks.task import Task
-
-_LEAST_POINTS, _LEAST_SHARE = 0.01, 0.02
 
 
 class Fall(NamedTuple):
-    """The earlier score, the score of some later snapshots, and how much worse that is."""
+    """The scores of some earlier and later snapshots, and how much worse the later one is."""
 
+    reference: range
     snapshots: range
     earlier: Estimate
     later: Estimate
@@ -25,11 +24,10 @@ class Fall(NamedTuple):
         return self.size.value > max(self.size.margin, self.least)
 
 
-def fall(task: type[Task], snapshots: range, earlier: Estimate, later: Estimate, wobble: float) -> Fall:
+def fall(task: type[Task], spans: tuple[range, range], earlier: Estimate, later: Estimate, wobble: float) -> Fall:
     """``wobble`` is the variance that the choice of periods adds to the difference."""
-    size = (later.value - earlier.value) * (1 if task.lower_is_better else -1)
-    least = _LEAST_POINTS if task.in_percent else _LEAST_SHARE * abs(earlier.value)
-    return Fall(snapshots, earlier, later, Estimate(size, earlier.error**2 + later.error**2 + wobble), least)
+    size = Estimate(gain(task, earlier, later).value, earlier.error**2 + later.error**2 + wobble)
+    return Fall(*spans, earlier, later, size, least_change(task, earlier.value))
 
 
 def period_variance(stretches: Iterable[Sequence[Estimate]]) -> float:
