@@ -56,7 +56,8 @@ def train_on(run: Run, end: int, changes: Mapping[str, Setting], listeners: Sequ
         before = task.main_score(part, score(run.model, part.samples, first.schedule.batch_size))
         validation = {**as_record(type(task), _score(first, held_out)), "before": before}
     log = [*first.log, *(epoch._replace(epoch=len(first.log) + epoch.epoch) for epoch in second.log)]
-    metrics = about_training(second) | {"epochs": len(log)}
+    metrics = about_training(second)
+    metrics["epochs"] = len(log)
     metrics["validation"] = validation | {"periods": task.dataset.name_of(held_out)}
     metrics["split"]["validation"] = [cut, end]
     metrics["best_epoch"] = len(first.log) + second.best_epoch if second.best_epoch else first.best_epoch

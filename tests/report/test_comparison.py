@@ -10,6 +10,7 @@ from dyood.methods.registry import rules_for
 from dyood.report.compare.results import Comparison
 from dyood.report.compare.standings import choose_standings, verdicts
 from dyood.report.compare.trials import Outcome, Trial, plan_trials
+from dyood.tasks.intervals import Estimate
 
 
 class Broken(Objective):
@@ -85,7 +86,7 @@ def test_further_metrics_stand_beside_the_main_one_where_all_seeds_have_them(tmp
     )
     names, new, old = comparison.table()
     assert names[2:-3] == ["test", "95% interval", *header, "shifted", "95% interval", *header]
-    assert new[2:-3] == 2 * [cells[0], new[3], *cells[1:]] and " to " in new[3]
+    assert [cell for cell in new[2:-3] if " to " not in cell] == 2 * cells and " to " in new[3]
     assert old[4 : 4 + len(others)] == ["-"] * len(others)
     assert (new[-1], old[-1]) == ("", "scored by an older dyood")
     comparison.write(tmp_path)
@@ -178,3 +179,11 @@ def test_verdicts_are_plain_about_small_gaps_and_winning_rules(dida, rule, expec
     standings = choose_standings(outcomes("dida", dida) + outcomes("erm", [0.8, 0.82]) + outcomes("cosine", [rule]))
     for sentence, phrase in zip(verdicts(standings, "test"), expected, strict=True):
         assert phrase in sentence
+
+
+@pytest.mark.parametrize(("error", "words"), [(0.1, "within the samples' interval"), (0.001, "and the samples' inte")])
+def test_a_gap_must_also_exceed_the_luck_of_the_samples(error, words):
+    runs = outcomes("dida", [0.9, 0.9]) + outcomes("erm", [0.8, 0.8])
+    runs = [replace(each, estimates={"test": Estimate(each.score("test"), error**2)}) for each in runs]
+    (sentence,) = verdicts(choose_standings(runs), "test")
+    assert "by 10.00 ± " in sentence and words in sentence

@@ -123,7 +123,7 @@ def run_trial(dataset: Dataset, trial: Trial, out: Path, device: torch.device, *
 
 
 def _estimates(dataset: Dataset, run: Run) -> dict[str, Estimate]:
-    task, found = resolve(run.method, dataset.task, run.settings).build("task", dataset), {}
+    task, found = resolve(run.method, dataset.task, run.settings).build("task", dataset), dict[str, Estimate]()
     for name, graph in (("test", task.graph), ("shifted", dataset.shifted)):
         if graph is not None and len((part := task.part(graph, task.dataset.split.test)).samples):
             found |= estimates(task, part, {name: score(run.model, part.samples, int(run.settings["batch_size"]))})

@@ -16,7 +16,8 @@ from torch import Tensor
 from dyood.model.protocols import Samples
 from dyood.tasks.task import Part, Task, is_cold
 
-Floats, Integers = NDArray[np.float64], NDArray[np.int64]
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
 
 _BINS, _MOST_STRATA = 8, 50
 _LEAST_SIZE, _CHANCE = 0.05, 1e-4  # of a move: the share of samples that changed bins, and its p-value
