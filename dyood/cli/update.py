@@ -40,7 +40,7 @@ def _results(run: Any) -> Iterator[str]:
 
     task, scores, split = TASKS[run.problem.task], run.metrics["validation"], split_of(run)
     if run.metrics["afresh"]:
-        yield "the classes have changed, so the weights were trained afresh"
+        yield "the classes or inputs have changed, so the weights were trained afresh"
     key, before = task.main_metric(), scores["before"]
     old = "" if before is None else f", and {as_text(task, before)} with the old weights"
     new = f"{task.titles[key]} {as_text(task, scores[key])}"

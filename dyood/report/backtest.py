@@ -64,7 +64,7 @@ def backtest(
             raise InputError(f"nothing in the test snapshots can be scored: {task.needs}. Change --split or --every.")
         with explained_memory_errors(int(run.settings["batch_size"])):
             board = Scoreboard(run, task, split.test)
-            board.logits[FROZEN] = board.scored(run.model)
+            board.logits[FROZEN] = board.scored(run.model, run.problem)
             result = Backtest(dataset, board, _walk(run, board, gaps, progress))
         if out is not None:
             result.write(Path(out))
@@ -94,7 +94,7 @@ def _walk(run: Run, board: Scoreboard, gaps: Sequence[int], progress: bool) -> d
 
 def _logits(board: Scoreboard, run: Run, snapshots: range) -> Tensor:
     """A run's logits, in the columns of the board's targets: an update may have added classes, in another order."""
-    logits, known = board.scored(run.model, snapshots), board.task.problem.classes
+    logits, known = board.scored(run.model, run.problem, snapshots), board.task.problem.classes
     if run.problem.classes == known:
         return logits
     target = board.part.during(snapshots)[0].samples.target

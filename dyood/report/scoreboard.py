@@ -18,6 +18,7 @@ from dyood.errors import InputError
 from dyood.methods.registry import rules_for
 from dyood.methods.settings import declared
 from dyood.model.model import Model
+from dyood.model.protocols import Problem
 from dyood.model.scorer import score
 from dyood.report.page import COLORS, page_pattern
 from dyood.tasks.intervals import Estimate, as_record, as_text, bounds, estimates, gain, with_margin
@@ -38,11 +39,17 @@ class Scoreboard:
         self.task, self.kind, self.batch_size = task, type(task), int(run.settings["batch_size"])
         self.part, self.names = task.part(task.graph, snapshots), task.dataset.snapshot_names
         self.baselines = rules_for(run.problem.task)
-        self.logits: dict[str, Tensor] = {name: self.scored(_baseline(run, task, name)) for name in self.baselines}
+        self.logits: dict[str, Tensor] = {}
+        for name in self.baselines:
+            trainer = _baseline(run, task, name)
+            self.logits[name] = self.scored(trainer.model, trainer.task.problem)
 
-    def scored(self, model: Model, snapshots: range | None = None) -> Tensor:
+    def scored(self, model: Model, problem: Problem, snapshots: range | None = None) -> Tensor:
+        """A model's logits, in the units of these targets: its own training may have standardised them otherwise."""
         part = self.part if snapshots is None else self.part.during(snapshots)[0]
-        return score(model, part.samples, self.batch_size)
+        logits = score(model, part.samples, self.batch_size)
+        own, wanted = (getattr(each, "standard", ()) for each in (problem, self.task.problem))
+        return logits if own == wanted else (logits * own[1] + (own[0] - wanted[0])) / wanted[1]
 
     def during(self, snapshots: range) -> dict[str, Estimate]:
         part, span = self.part.during(snapshots)
@@ -111,12 +118,12 @@ class Scoreboard:
         canvas.legend(list(axes.lines), [*self.models[: len(COLORS)], *self.baselines], loc="outside right upper")
 
 
-def _baseline(run: Run, task: Task, name: str) -> Model:
+def _baseline(run: Run, task: Task, name: str) -> Trainer:
     """Fitted, if it is of that kind, on the task's training snapshots."""
     known = declared(resolve(run.method, run.problem.task, run.settings).parts)
     settings = {f"task.{each.name}": run.settings[key] for key, each in known.items() if each.role == "task"}
     settings["batch_size"] = run.settings["batch_size"]
-    return Trainer(dataset_of(run, task.dataset.split), name, settings, device=run.model.device, shared=False).model
+    return Trainer(dataset_of(run, task.dataset.split), name, settings, device=run.model.device, shared=False)
 
 
 @contextmanager

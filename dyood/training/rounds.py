@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from dyood.data.dataset import Split
 from dyood.errors import InputError
@@ -20,12 +21,12 @@ from dyood.model.protocols import Problem
 from dyood.model.scorer import score
 from dyood.tasks.intervals import Estimate, as_record, clearly_better, estimates
 from dyood.tasks.task import Task
-from dyood.training.devices import explained_memory_errors
+from dyood.training.devices import explained_memory_errors, seeded
 from dyood.training.later import dataset_of, split_of, task_on
 from dyood.training.listeners import Callback
 from dyood.training.pipeline import about_training
 from dyood.training.run import Run
-from dyood.training.trainer import Trainer
+from dyood.training.trainer import Trainer, resolve
 
 _FEWEST_HELD_OUT = 500  # samples
 _PATIENCE_SHARE = 0.25  # weights that start near their best need less waiting
@@ -61,7 +62,7 @@ def train_on(run: Run, end: int, changes: Mapping[str, Setting], listeners: Sequ
     metrics["validation"] = validation | {"periods": task.dataset.name_of(held_out)}
     metrics["split"]["validation"] = [cut, end]
     metrics["best_epoch"] = len(first.log) + second.best_epoch if second.best_epoch else first.best_epoch
-    metrics["afresh"] = second.task.problem.classes != run.problem.classes
+    metrics["afresh"] = not _fits(run, run.model, run.problem, second.task.problem)
     return replace(run, problem=second.task.problem, model=second.model.eval(), metrics=metrics, log=log)
 
 
@@ -74,9 +75,9 @@ class _Rounds:
     def fitted(
         self, train: range, validation: range, model: Model, problem: Problem, after: Trainer | None = None
     ) -> Trainer:
-        """From the model's weights, unless the classes have changed. A second round comes ``after`` a first."""
+        """From the model's weights, if they fit. A second round comes ``after`` a first."""
         run, split = self.run, Split(train, validation, validation[len(validation) :])
-        fits = task_on(run, split).problem.classes == problem.classes
+        fits = _fits(run, model, problem, task_on(run, split).problem)
         usual = run.settings["patience"]
         settings: dict[str, Any] = {**run.settings, "patience": math.ceil(_PATIENCE_SHARE * usual) if fits else usual}
         settings |= self.changes
@@ -101,6 +102,18 @@ class _Rounds:
             return whole
         recent = self.fitted(train, judged, model, problem, after)
         return recent if clearly_better(type(whole.task), _score(recent, judged), _score(whole, judged)) else whole
+
+
+def _fits(run: Run, model: Model, old: Problem, new: Problem) -> bool:
+    """Whether a model's weights can go on in another problem, which may have other classes or inputs."""
+    if old == new or old.classes != new.classes:
+        return old == new
+    try:
+        with seeded(torch.device("cpu"), 0):
+            resolve(run.method, new.task, run.settings).build_model(new).load_state_dict(model.state_dict())
+    except RuntimeError:
+        return False
+    return True
 
 
 def _held_out(task: Task, split: Split, end: int) -> range:

@@ -56,5 +56,5 @@ def _evaluate(run: Run, appended: bool) -> Evaluation:
         )
     first = max(task.lag, min(split.validation.start, later.start - _EARLIER_PERIODS))
     board = Scoreboard(run, task, range(first, later.stop))
-    board.logits[MODEL] = board.scored(run.model)
+    board.logits[MODEL] = board.scored(run.model, run.problem)
     return Evaluation(run, board, split, later)

@@ -112,7 +112,7 @@ def _link_values(task: Task, samples: Samples) -> Iterator[tuple[str, Floats]]:
     for index, column in enumerate(values.double().numpy().T):
         totals, counts = (_state_sums(samples, each) for each in (np.nan_to_num(column), np.isfinite(column) * 1.0))
         mean = _of_ends(samples, totals) / np.where((known := _of_ends(samples, counts)) > 0, known, np.nan)
-        yield f"“{names[index] if len(names) == values.shape[1] else f'value {index}'}” of the nodes' links", mean
+        yield f"“{names[index] if index < len(names) else f'value {index}'}” of the nodes' links", mean
 
 
 def _state_sums(samples: Samples, values: Floats | None) -> Floats:
