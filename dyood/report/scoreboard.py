@@ -122,7 +122,6 @@ def _baseline(run: Run, task: Task, name: str) -> Trainer:
     """Fitted, if it is of that kind, on the task's training snapshots."""
     known = declared(resolve(run.method, run.problem.task, run.settings).parts)
     settings = {f"task.{each.name}": run.settings[key] for key, each in known.items() if each.role == "task"}
-    settings["batch_size"] = run.settings["batch_size"]
     return Trainer(dataset_of(run, task.dataset.split), name, settings, device=run.model.device, shared=False)
 
 

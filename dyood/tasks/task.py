@@ -87,15 +87,15 @@ class Task:
         """The figure that picks the epoch."""
         raise NotImplementedError
 
+    def report(self, part: Part, model: Model, batch_size: int) -> Metrics:
+        """The part's metrics, those of ``titles`` among them."""
+        return {self.main_metric(): self.mean_score(part, score(model, part.samples, batch_size))}
+
     def main_score(self, part: Part, logits: torch.Tensor) -> float | None:
         """The main metric of any selection of a part's samples, from which its intervals come."""
         if self.main_metric() == "accuracy":
             return accuracy(predicted_classes(logits.numpy()), part.samples.target.numpy())
         return self.mean_score(part, logits)
-
-    def report(self, part: Part, model: Model, batch_size: int) -> Metrics:
-        """The part's metrics, those of ``titles`` among them."""
-        return {self.main_metric(): self.mean_score(part, score(model, part.samples, batch_size))}
 
     @classmethod
     def describe(cls, scores: Metrics) -> Iterator[str]:
