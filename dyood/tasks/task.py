@@ -15,7 +15,7 @@ from dyood.model.protocols import Problem, Samples
 from dyood.model.scorer import score
 from dyood.nn.intervention import sample_losses
 from dyood.ops.states import States
-from dyood.tasks.metrics import accuracy, predicted_classes
+from dyood.tasks.metrics import accuracy, average_precision, predicted_classes
 from dyood.tasks.predictor import Answers, Predictor
 
 Metrics = dict[str, Any]
@@ -93,8 +93,11 @@ class Task:
 
     def main_score(self, part: Part, logits: torch.Tensor) -> float | None:
         """The main metric of any selection of a part's samples, from which its intervals come."""
+        scores, target = logits.numpy(), part.samples.target.numpy()
         if self.main_metric() == "accuracy":
-            return accuracy(predicted_classes(logits.numpy()), part.samples.target.numpy())
+            return accuracy(predicted_classes(scores), target)
+        if self.main_metric() == "average_precision" and scores.ndim == 1:  # pooled, as a selection has no batches
+            return average_precision(scores[target == 1], scores[target == 0])
         return self.mean_score(part, logits)
 
     @classmethod

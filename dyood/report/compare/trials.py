@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -127,4 +127,4 @@ def _estimates(dataset: Dataset, run: Run) -> dict[str, Estimate]:
     for name, graph in (("test", task.graph), ("shifted", dataset.shifted)):
         if graph is not None and len((part := task.part(graph, task.dataset.split.test)).samples):
             found |= estimates(task, part, {name: score(run.model, part.samples, int(run.settings["batch_size"]))})
-    return found
+    return {name: replace(each, value=run.metrics[name][task.main_metric()]) for name, each in found.items()}
