@@ -29,7 +29,7 @@ from dyood.training.run import Run
 from dyood.training.trainer import Trainer, resolve
 
 _FEWEST_HELD_OUT = 500  # samples
-_PATIENCE_SHARE = 0.25  # weights that start near their best need less waiting
+_PATIENCE_SHARE, _RATE_SHARE = 0.25, 0.5  # weights that start near their best need less waiting, and smaller steps
 
 
 def has_news(run: Run, end: int) -> bool:
@@ -50,7 +50,8 @@ def train_on(run: Run, end: int, changes: Mapping[str, Setting], listeners: Sequ
         if turn is not None and turn < cut:
             first = rounds.better(first, range(turn, cut), held_out, run.model, run.problem)
         start, origin = first.task.dataset.split.train.start, (first.model, first.task.problem)
-        second = rounds.fitted(range(start, end), held_out, *origin, after=first)
+        news = range(max(start + 1, min(split.train.stop, cut)), end)
+        second = rounds.fitted(range(start, end), news, *origin, after=first)
         if turn is not None and turn >= cut:
             second = rounds.better(second, range(turn, end), range(turn, end), *origin, after=first)
         part = task.part(task.graph, held_out)
@@ -73,16 +74,23 @@ class _Rounds:
     listeners: Sequence[Callback]
 
     def fitted(
-        self, train: range, validation: range, model: Model, problem: Problem, after: Trainer | None = None
+        self,
+        train: range,
+        validation: range,
+        model: Model,
+        problem: Problem,
+        after: Trainer | None = None,
+        turned: bool = False,
     ) -> Trainer:
         """From the model's weights, if they fit. A second round comes ``after`` a first."""
         run, split = self.run, Split(train, validation, validation[len(validation) :])
         fits = _fits(run, model, problem, task_on(run, split).problem)
         usual = run.settings["patience"]
         settings: dict[str, Any] = {**run.settings, "patience": math.ceil(_PATIENCE_SHARE * usual) if fits else usual}
+        settings["lr"] *= _RATE_SHARE if fits and not turned else 1
         settings |= self.changes
         if after is not None:  # it validates on what it learns from, which never says stop
-            length = after.schedule.patience if train.start < validation.start else usual
+            length = usual if turned else after.schedule.patience
             length = length if fits else max(usual, run.metrics["best_epoch"], after.best_epoch)
             settings |= {"epochs": min(length, after.schedule.epochs), "patience": length}
         seed, start = run.metrics["seed"], model if fits else None
@@ -100,7 +108,7 @@ class _Rounds:
             return whole
         if classes != whole.task.problem.classes:
             return whole
-        recent = self.fitted(train, judged, model, problem, after)
+        recent = self.fitted(train, judged, model, problem, after, turned=True)
         return recent if clearly_better(type(whole.task), _score(recent, judged), _score(whole, judged)) else whole
 
 

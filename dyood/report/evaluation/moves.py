@@ -108,11 +108,12 @@ def _structure(samples: Samples) -> Iterator[tuple[str, Floats]]:
 def _link_values(task: Task, samples: Samples) -> Iterator[tuple[str, Floats]]:
     if (values := samples.graph.events.values) is None:
         return
-    names = getattr(task.dataset.schema, "link_features", ())
+    names = [*getattr(task.dataset.schema, "link_features", ()), getattr(task.dataset.schema, "link_label", None)]
     for index, column in enumerate(values.double().numpy().T):
         totals, counts = (_state_sums(samples, each) for each in (np.nan_to_num(column), np.isfinite(column) * 1.0))
         mean = _of_ends(samples, totals) / np.where((known := _of_ends(samples, counts)) > 0, known, np.nan)
-        yield f"“{names[index] if index < len(names) else f'value {index}'}” of the nodes' links", mean
+        name = names[index] if index < len(names) and names[index] else f"value {index}"
+        yield f"“{name}” of the nodes' links", mean
 
 
 def _state_sums(samples: Samples, values: Floats | None) -> Floats:
@@ -128,7 +129,8 @@ def _state_sums(samples: Samples, values: Floats | None) -> Floats:
 def _label_moves(task: Task, samples: Samples, contrast: _Contrast) -> Iterator[Move | None]:
     target = samples.target.double().numpy()
     if not (classes := task.problem.classes):
-        yield contrast.move("labels", "the target", target, of_target=True)
+        mean, deviation = getattr(task.problem, "standard", ()) or (0, 1)
+        yield contrast.move("labels", "the label", mean + deviation * target, of_target=True)
         return
     shares = {f"the share of “{name}”": target == index for index, name in enumerate(classes)}
     shares["the share of classes that training never saw"] = target >= len(classes)
