@@ -29,7 +29,7 @@ from dyood.training.run import Run
 from dyood.training.trainer import Trainer, resolve
 
 METRICS, REPORT = "metrics.json", "report.html"
-_DASHES = ("--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)), (0, (1, 3)))
+_MARKERS = "s^xDv+*"
 
 
 class Scoreboard:
@@ -48,7 +48,7 @@ class Scoreboard:
         """A model's logits, in the units of these targets: its own training may have standardised them otherwise."""
         part = self.part if snapshots is None else self.part.during(snapshots)[0]
         logits = score(model, part.samples, self.batch_size)
-        own, wanted = (getattr(each, "standard", ()) for each in (problem, self.task.problem))
+        own, wanted = (getattr(each, "standard", None) or (0, 1) for each in (problem, self.task.problem))
         return logits if own == wanted else (logits * own[1] + (own[0] - wanted[0])) / wanted[1]
 
     def during(self, snapshots: range) -> dict[str, Estimate]:
@@ -109,7 +109,7 @@ class Scoreboard:
             axes.fill_between(times, low, high, color=color, alpha=0.15, linewidth=0)
         for index, name in enumerate(self.baselines):
             values = [unit * each[name].value for each in self.periods.values()]
-            axes.plot(times, values, color="#777777", linestyle=_DASHES[index % len(_DASHES)], linewidth=1, marker=".")
+            axes.plot(times, values, color="#777777", linewidth=0.7, marker=_MARKERS[index % len(_MARKERS)], ms=4)
         for depth, snapshots in enumerate(shaded, start=1):
             axes.axvspan(snapshots.start - 0.5, snapshots.stop - 0.5, color="black", alpha=0.05 * depth, linewidth=0)
         ticks = times[:: math.ceil(len(times) / 6)]

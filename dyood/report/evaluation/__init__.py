@@ -28,8 +28,9 @@ def evaluate(
 
     Example:
         >>> from dyood import load_dataset, train
-        >>> evaluate(train(load_dataset("demo"), settings={"epochs": 20}, progress=False)).stale
-        True
+        >>> run = train(load_dataset("demo"), settings={"epochs": 5}, progress=False)
+        >>> evaluate(run).metrics["later"]["periods"]
+        '9 to 11'
     """
     with results_folder(out, TITLE):
         loaded = opened(run, device).with_history(**history)
