@@ -9,6 +9,7 @@ from dyood import InputError, __version__
 from dyood.cli.backtest import backtest
 from dyood.cli.compare import compare
 from dyood.cli.evaluate import evaluate
+from dyood.cli.explain import explain
 from dyood.cli.options import with_data_options
 from dyood.cli.predict import predict
 from dyood.cli.shift import shift
@@ -27,6 +28,7 @@ app.command()(predict)
 app.command()(evaluate)
 app.command()(update)
 app.command()(with_data_options(backtest))
+app.command()(explain)
 app.command()(with_data_options(compare))
 app.command()(with_data_options(shift))
 

@@ -15,7 +15,6 @@ from dyood.atomic import write_atomically
 from dyood.data.dataset import Dataset, as_dataset
 from dyood.data.graph import DynamicGraph
 from dyood.data.schema import Schema
-from dyood.data.storage import save_graph
 from dyood.methods.registry import DEFAULT_METHOD
 from dyood.methods.settings import Setting, Settings
 from dyood.training import folder as files
@@ -114,6 +113,7 @@ def _fit(
     run = Run(
         method, settings, trainer.task.problem, schema, trainer.model, dataset.whole_graph(), metrics, trainer.log
     )
+    run.objective_state = trainer.best_objective
     if writer:
         writer.finish(trainer, run)
     if trainer.world_size > 1:
@@ -128,16 +128,6 @@ def about_training(trainer: Trainer) -> dict[str, Any]:
     about |= {"epochs": len(trainer.log), "best_epoch": trainer.best_epoch}
     about["split"] = {name: [part.start, part.stop] for name, part in dataset.split._asdict().items()}
     return about | {"learnt_through": dataset.snapshot_names[dataset.split.train[-1]]} | trainer.task.about
-
-
-def write_finished(run: Run, folder: files.RunFolder, out: Path) -> None:
-    """Finish the described run in ``folder``, which is ``out`` or its replacement."""
-    save_graph(run.graph, folder.path / files.HISTORY)
-    folder.write_tensors(files.WEIGHTS, run.model.state_dict())
-    write_atomically(folder.path / files.LOG, log_text(run.log).encode())
-    folder.write_json(files.METRICS, run.metrics)
-    (folder.path / files.CHECKPOINT).unlink(missing_ok=True)
-    files.swap_in_replacement(out)
 
 
 class _Writer:
@@ -163,4 +153,4 @@ class _Writer:
     def finish(self, trainer: Trainer, run: Run) -> None:
         if not self._due:  # a resumed run had no epoch left
             self.checkpoint(trainer)
-        write_finished(run, self._folder, self._out)
+        run.finish_in(self._folder, self._out)

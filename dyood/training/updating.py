@@ -15,7 +15,7 @@ from dyood.methods.settings import Setting
 from dyood.training import folder as files
 from dyood.training.later import dataset_of, known_end, opened, split_of
 from dyood.training.listeners import Callback, check_listeners, displays
-from dyood.training.pipeline import describe_run, write_finished
+from dyood.training.pipeline import describe_run
 from dyood.training.rounds import has_news, train_on
 from dyood.training.run import Run
 from dyood.training.trainer import Schedule
@@ -68,5 +68,5 @@ def update(
         folder = files.RunFolder(Path(out, files.REPLACEMENT))
         description = describe_run(dataset, new.method, new.metrics["seed"], new.settings)
         folder.write_description(description, new.problem)
-        write_finished(new, folder, Path(out))
+        new.finish_in(folder, Path(out))
     return new

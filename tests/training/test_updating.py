@@ -9,7 +9,8 @@ from method_checks import small_dataset
 from dyood import Dataset, InputError, compare, evaluate, load_run, train, update
 from dyood.cli import app
 from dyood.data import Split
-from dyood.training import folder, pipeline
+from dyood.training import folder
+from dyood.training import run as run_module
 from dyood.training.rounds import train_on
 
 
@@ -74,7 +75,7 @@ def test_an_update_that_is_killed_at_any_write_leaves_a_whole_run(tmp_path, monk
 
     before, options = files(live / "old"), {"append": later, "overwrite": in_place, "progress": False}
     with monkeypatch.context() as patched:
-        for module in (folder, pipeline):
+        for module in (folder, run_module):
             patched.setattr(module, "write_atomically", after_a_copy)
         new = update(live / "old", out=live / name, **options)
     assert len(copies) >= 10 and not same_weights(old, new)
