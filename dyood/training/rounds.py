@@ -19,7 +19,7 @@ from dyood.methods.settings import Setting
 from dyood.model.model import Model
 from dyood.model.protocols import Problem
 from dyood.model.scorer import score
-from dyood.tasks.intervals import Estimate, as_record, clearly_better, estimates
+from dyood.tasks.intervals import Estimate, as_record, clearly_better, estimates, gain
 from dyood.tasks.task import Task
 from dyood.training.devices import explained_memory_errors, seeded
 from dyood.training.later import dataset_of, split_of, task_on
@@ -64,7 +64,8 @@ def train_on(run: Run, end: int, changes: Mapping[str, Setting], listeners: Sequ
     metrics["split"]["validation"] = [cut, end]
     metrics["best_epoch"] = len(first.log) + second.best_epoch if second.best_epoch else first.best_epoch
     metrics["afresh"] = not _fits(run, run.model, run.problem, second.task.problem)
-    return replace(run, problem=second.task.problem, model=second.model.eval(), metrics=metrics, log=log)
+    learnt: dict[str, Any] = {"model": second.model.eval(), "objective_state": second.objective.state_dict()}
+    return replace(run, problem=second.task.problem, metrics=metrics, log=log, **learnt)
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,10 @@ class _Rounds:
         if classes != whole.task.problem.classes:
             return whole
         recent = self.fitted(train, judged, model, problem, after, turned=True)
-        return recent if clearly_better(type(whole.task), _score(recent, judged), _score(whole, judged)) else whole
+        task, scores = type(whole.task), (_score(recent, judged), _score(whole, judged))
+        if after is not None:  # judged on what it has learnt from, which flatters it
+            return recent if clearly_better(task, *scores) else whole
+        return recent if (lead := gain(task, *scores)).value > lead.margin else whole
 
 
 def _fits(run: Run, model: Model, old: Problem, new: Problem) -> bool:
