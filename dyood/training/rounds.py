@@ -64,7 +64,7 @@ def train_on(run: Run, end: int, changes: Mapping[str, Setting], listeners: Sequ
     metrics["split"]["validation"] = [cut, end]
     metrics["best_epoch"] = len(first.log) + second.best_epoch if second.best_epoch else first.best_epoch
     metrics["afresh"] = not _fits(run, run.model, run.problem, second.task.problem)
-    learnt: dict[str, Any] = {"model": second.model.eval(), "objective_state": second.objective.state_dict()}
+    learnt: dict[str, Any] = {"model": second.model.eval(), "objective_state": second.best_objective}
     return replace(run, problem=second.task.problem, metrics=metrics, log=log, **learnt)
 
 
