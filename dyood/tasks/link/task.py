@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dyood.data.dataset import Dataset, Split
+from dyood.data.dataset import Dataset
 from dyood.data.graph import DynamicGraph
 from dyood.data.link_values import LinkInputs
 from dyood.data.negatives import NegativeSampler
@@ -122,15 +122,10 @@ class LinkTask(Task):
 
 def without_unfinished(dataset: Dataset) -> Dataset:
     """The data set with a split that stops before a plainly unfinished period. The graph keeps all its links."""
-    (_, validation, test), whole = dataset.split, whole_snapshots(dataset.graph, dataset.schema or Schema())
-    if whole >= test.stop:
-        return dataset
-    if whole > test.start:
-        return replace(dataset, split=dataset.split._replace(test=range(test.start, whole)))
-    if whole < 4:
+    whole = whole_snapshots(dataset.graph, dataset.schema or Schema())
+    if (split := dataset.split.ending_at(whole, least=2)) is None:
         raise InputError(
             f"{dataset.snapshot_names[-1]} is plainly unfinished, which leaves {whole} whole snapshots where the link "
-            "task needs 4; give a shorter step with --every, or a longer history"
+            f"task needs {3 + bool(dataset.split.test)}; give a shorter step with --every, or a longer history"
         )
-    validated = min(len(validation), whole - 3)
-    return replace(dataset, split=Split.of((whole - validated - 1, validated, 1), whole))
+    return dataset if split is dataset.split else replace(dataset, split=split)
