@@ -3,8 +3,10 @@
 from torch import Tensor
 
 from dyood.methods.method import Method
+from dyood.methods.robust import events
 from dyood.methods.robust.encoder import RobustEncoder
 from dyood.methods.robust.head import PairDecoder
+from dyood.methods.robust.label_heads import LinkLabeller, NodeLabeller
 from dyood.model.model import Model
 from dyood.model.objective import Objective
 from dyood.model.protocols import Batch, Problem, Task
@@ -40,10 +42,16 @@ class RecentRisk(Objective):
 ROBUST = Method(
     RobustEncoder,
     RecentRisk,
-    heads={"link": PairDecoder},
+    heads={"link": PairDecoder, "event": events.EventDecoder}
+    | dict.fromkeys(("node", "node_regression"), NodeLabeller)
+    | dict.fromkeys(("edge", "edge_regression"), LinkLabeller),
+    encoders={"event": events.EventEncoder},
     defaults={"scaling": "whiten", "lr": 0.02},
     task_defaults={
-        "link": {"steps": 16, "draws": 4, "patience": 5, "min_gain": 5e-4},
+        "link": {"lr": 0.007, "steps": 16, "draws": 16, "patience": 8, "min_gain": 3e-4},
         "node": {"width": 32, "layers": 3, "dropout": 0.25, "activity": False, "halvings": 3.0},
+        "event": events.DEFAULTS,
+        "edge": {"weight_decay": 0.01},
+        "edge_regression": {"weight_decay": 0.001, "scaling": "standard"},
     },
 )

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dyood.data.dataset import Dataset, Split
+from dyood.data.dataset import Dataset
 from dyood.data.graph import DynamicGraph
+from dyood.data.link_values import LinkInputs
 from dyood.data.negatives import NegativeSampler
 from dyood.data.periods import whole_snapshots
 from dyood.data.schema import Schema
@@ -46,7 +47,8 @@ class LinkTask(Task):
         graph, train = self.graph, self.dataset.split.train
         self._unfinished = dataset.snapshot_names[self.dataset.split.test.stop : dataset.split.test.stop]
         self.negatives, self.steps = negatives, range(max(1, train.start) - 1, train.stop - 1)
-        self.problem = Problem("link", in_size(graph), ordered=graph.directed or graph.bipartite)
+        ordered, links = graph.directed or graph.bipartite, LinkInputs.fit(graph, train.stop)
+        self.problem = Problem("link", in_size(graph), ordered=ordered, directed=graph.directed, links=links)
         self.about["negatives"] = "stored" if dataset.negatives else negatives
         self.needs = f"a snapshot needs a link, and an unlinked pair for the {negatives} negatives"
         self._sampler = NegativeSampler(graph, range(self.steps.start + 1, train.stop), negatives)
@@ -120,15 +122,10 @@ class LinkTask(Task):
 
 def without_unfinished(dataset: Dataset) -> Dataset:
     """The data set with a split that stops before a plainly unfinished period. The graph keeps all its links."""
-    (_, validation, test), whole = dataset.split, whole_snapshots(dataset.graph, dataset.schema or Schema())
-    if whole >= test.stop:
-        return dataset
-    if whole > test.start:
-        return replace(dataset, split=dataset.split._replace(test=range(test.start, whole)))
-    if whole < 4:
+    whole = whole_snapshots(dataset.graph, dataset.schema or Schema())
+    if (split := dataset.split.ending_at(whole, least=2)) is None:
         raise InputError(
             f"{dataset.snapshot_names[-1]} is plainly unfinished, which leaves {whole} whole snapshots where the link "
-            "task needs 4; give a shorter step with --every, or a longer history"
+            f"task needs {3 + bool(dataset.split.test)}; give a shorter step with --every, or a longer history"
         )
-    validated = min(len(validation), whole - 3)
-    return replace(dataset, split=Split.of((whole - validated - 1, validated, 1), whole))
+    return dataset if split is dataset.split else replace(dataset, split=split)
