@@ -12,7 +12,9 @@ def compare(
     load: Callable[[], Any],
     *,
     out: Annotated[Path, text("--out", "DIR", "The folder for the runs and the report.")] = Path("comparison"),
-    methods: Annotated[str, text("--methods", "A,B,C", "Methods to run, or all.")] = "robust,idida,dspa",
+    methods: Annotated[
+        str, text("--methods", "A,B,C", "Methods to run, or all. A:KEY=VALUE has its own setting.")
+    ] = "robust,idida,dspa",
     seeds: Annotated[int, text("--seeds", "N", "How many seeds; 3 by default.")] = 3,
     seed: Annotated[int, text("--seed", "N", "The first seed; 0 by default.")] = 0,
     changes: options.Set = None,
@@ -54,6 +56,7 @@ def compare(
             tensorboard=tensorboard,
         )
     if leads:
-        print(f"\n{result.text()}\nwrote results.csv, results.tex and report.html in {out}")
+        tables = "results.csv" + ", grid.csv" * result.has_grid
+        print(f"\n{result.text()}\nwrote {tables}, results.tex and report.html in {out}")
     if result.failures():
         raise typer.Exit(1)

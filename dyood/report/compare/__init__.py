@@ -38,10 +38,12 @@ def compare(
     ranks of torch.distributed, if it is initialised, share the runs out.
 
     Args:
+        methods: names, each of which may bring settings of its own, as in ``"idida:environment_weight=0:layers=1"``.
+            A method may so be listed several times.
         seeds: a number of seeds from 0, or the seeds themselves.
         settings: given to each method that has the key. ``"METHOD.KEY"`` addresses one method.
         grid: values to try for some keys. Each method keeps the combination with its best mean validation score:
-            the task's main metric, or macro-F1 for classes.
+            the task's main metric, or macro-F1 for classes. grid.csv has every combination.
         callbacks: functions to call with each run's :class:`Trainer` after each epoch.
         tensorboard: a folder for TensorBoard logs, with one for each run.
     """
@@ -56,7 +58,7 @@ def compare(
     out, chosen_device, (rank, world_size) = Path(out), choose_device(device), world()
     trials = plan_trials(methods, dataset.task, seeds, settings or {}, grid or {})
     with reserved(out):
-        check_folder(out)
+        check_folder(out, with_grid=any(trial.point for trial in trials))
         trials = continue_trials(out, dataset, trials, [*(settings or {}), *(grid or {})])
         gather_from_ranks(None)  # no rank writes before all have looked
         outcomes = []

@@ -13,7 +13,7 @@ from dyood.report.page import page_pattern
 from dyood.training.folder import RunFolder
 from dyood.training.identity import describe_data, describe_method
 
-TABLE, LATEX, REPORT = "results.csv", "results.tex", "report.html"
+TABLE, GRID, LATEX, REPORT = "results.csv", "grid.csv", "results.tex", "report.html"
 LATEX_MARK = "% Written by dyood compare, which replaces this file\n"
 TITLE = "Comparison of methods"
 _BEGINNINGS = {
@@ -24,14 +24,15 @@ _BEGINNINGS = {
 }
 
 
-def check_results_replaceable(out: Path) -> None:
-    for name, beginning in _BEGINNINGS.items():
+def check_results_replaceable(out: Path, with_grid: bool) -> None:
+    grid = {GRID: r"method,seed,validation,test,.*,settings,run,error,chosen\n"} if with_grid else {}
+    for name, beginning in (_BEGINNINGS | grid).items():
         check_replaceable(out / name, beginning, "part of a dyood comparison")
 
 
-def check_folder(out: Path) -> None:
+def check_folder(out: Path, with_grid: bool) -> None:
     """Require a folder that is empty, or that a comparison has written in."""
-    check_results_replaceable(out)
+    check_results_replaceable(out, with_grid)
     runs = (RunFolder(path) for pattern in ("runs/*/seed-*", "runs/*/*/seed-*") for path in out.glob(pattern))
     if any((out / name).exists() for name in _BEGINNINGS) or any(run.is_run() for run in runs):
         return
@@ -49,9 +50,10 @@ def continue_trials(out: Path, dataset: Dataset, trials: Sequence[Trial], given:
     """
     named, former = {key.rpartition(".")[2] for key in given}, dict[tuple[str, str], Settings]()
     for trial in trials:
-        if found := RunFolder(out / trial.path).former_settings(trial.settings.keys() - named):
-            former[trial.method, trial.point] = found
-    trials = [replace(each, settings=each.settings | former.get((each.method, each.point), {})) for each in trials]
+        pinned = {key.rpartition(".")[2] for key in trial.pinned}
+        if found := RunFolder(out / trial.path).former_settings(trial.settings.keys() - named - pinned):
+            former[trial.name, trial.point] = found
+    trials = [replace(each, settings=each.settings | former.get((each.name, each.point), {})) for each in trials]
     data = describe_data(dataset)
     for trial in trials:
         wanted = describe_method(trial.method, trial.task, trial.seed, trial.settings) | data

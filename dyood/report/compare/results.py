@@ -14,8 +14,9 @@ from dyood.data.dataset import Dataset
 from dyood.data.tables.output import write_table
 from dyood.registry import TASKS
 from dyood.report.compare.figures import Figures
-from dyood.report.compare.folder import LATEX, LATEX_MARK, REPORT, TABLE, TITLE, check_results_replaceable
-from dyood.report.compare.standings import PART_NAMES, Spread, Standing, choose_standings, verdicts
+from dyood.report.compare.folder import GRID, LATEX, LATEX_MARK, REPORT, TABLE, TITLE, check_results_replaceable
+from dyood.report.compare.standings import PART_NAMES, Spread, Standing, choose_standings, every_point, verdicts
+from dyood.report.compare.studies import Studies
 from dyood.report.compare.trials import Outcome
 from dyood.report.page import write_page
 from dyood.tasks import Task
@@ -32,6 +33,15 @@ class Comparison:
     @cached_property
     def standings(self) -> list[Standing]:
         return choose_standings(self.outcomes)
+
+    @cached_property
+    def studies(self) -> Studies:
+        unit = 100 if self.task.in_percent else 1
+        return Studies(every_point(self.outcomes), self.standings, self.parts, self.metric, unit)
+
+    @property
+    def has_grid(self) -> bool:
+        return any(outcome.trial.point for outcome in self.outcomes)
 
     @property
     def parts(self) -> list[str]:
@@ -80,9 +90,14 @@ class Comparison:
         """One record per method and seed, as in results.csv."""
         return [self._record(outcome) for standing in self.standings for outcome in standing.outcomes]
 
+    def grid_rows(self) -> list[dict[str, Any]]:
+        """One record per method, point of the grid and seed, as in grid.csv. ``chosen`` is 1 for those of ``rows``."""
+        kept = {outcome.trial.path for standing in self.standings for outcome in standing.outcomes}
+        return [self._record(each) | {"chosen": int(each.trial.path in kept)} for each in self.outcomes]
+
     def _record(self, outcome: Outcome) -> dict[str, Any]:
         trial = outcome.trial
-        record: dict[str, Any] = {"method": trial.method, "seed": trial.seed}
+        record: dict[str, Any] = {"method": trial.name, "seed": trial.seed}
         record |= {part: outcome.score(part) for part in self.parts}
         others = *self.task.recorded, *list(self.task.titles)[1:]
         record |= {f"{part}_{name}": outcome.score(part, name) for part in self.parts[1:] for name in others}
@@ -94,14 +109,20 @@ class Comparison:
         return record | {"run": trial.path.as_posix(), "error": outcome.error}
 
     def write(self, out: Path) -> None:
-        check_results_replaceable(out)
-        records, (header, *rows) = self.rows(), self.table()
-        write_table({name: np.array([each[name] for each in records], object) for name in records[0]}, out / TABLE)
+        check_results_replaceable(out, self.has_grid)
+        _write_records(self.rows(), out / TABLE)
+        if self.has_grid:
+            _write_records(self.grid_rows(), out / GRID)
+        header, *rows = self.table()
         alignment = ["left", *["right"] * (len(header) - 2), "left"]
         latex = tabulate(rows, header, "latex", disable_numparse=True, colalign=alignment).replace("±", r"$\pm$")
         write_atomically(out / LATEX, f"{LATEX_MARK}{latex}\n".encode())
         figures = Figures(self.dataset, self.standings, self.parts[1:], self.metric)
         write_page(out / REPORT, "compare.html", TITLE, comparison=self, header=header, rows=rows, figures=figures)
+
+
+def _write_records(records: Sequence[dict[str, Any]], path: Path) -> None:
+    write_table({name: np.array([each[name] for each in records], object) for name in records[0]}, path)
 
 
 def _row(standing: Standing, parts: Sequence[str], shown: Collection[str]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 from dyood.methods.registry import rules_for
 from dyood.registry import TASKS
-from dyood.report.compare.trials import Outcome
+from dyood.report.compare.trials import Outcome, Trial
 from dyood.tasks import Task
 from dyood.tasks.intervals import Estimate, as_text
 
@@ -30,22 +30,27 @@ class Spread(NamedTuple):
 
 @dataclass(frozen=True)
 class Standing:
-    """One method's runs at the point of the grid that validation chose."""
+    """One method's runs at one point of the grid."""
 
     outcomes: Sequence[Outcome]
 
     @property
+    def trial(self) -> Trial:
+        return self.outcomes[0].trial
+
+    @property
     def method(self) -> str:
-        return self.outcomes[0].trial.method
+        """With the settings that it was listed with."""
+        return self.trial.name
 
     @property
     def simple(self) -> bool:
         """Whether this is a simple baseline, which has no epochs and no seed."""
-        return self.method in rules_for(self.outcomes[0].trial.task)
+        return self.trial.method in rules_for(self.trial.task)
 
     @property
     def task(self) -> type[Task]:
-        return TASKS[self.outcomes[0].trial.task]
+        return TASKS[self.trial.task]
 
     @property
     def succeeded(self) -> list[Outcome]:
@@ -65,16 +70,23 @@ class Standing:
         return -math.inf if score is None else -score.mean if self.task.lower_is_better else score.mean
 
 
+def every_point(outcomes: Iterable[Outcome]) -> list[Standing]:
+    runs = defaultdict(list)
+    for outcome in outcomes:
+        runs[outcome.trial.name, outcome.trial.point].append(outcome)
+    return list(map(Standing, runs.values()))
+
+
 def choose_standings(outcomes: Iterable[Outcome]) -> list[Standing]:
     """Each method at its point with the best mean validation score, among those with the fewest failures."""
 
     def merit(standing: Standing) -> tuple[int, float]:
         return len(standing.succeeded), standing.merit("validation", standing.task.chooses_settings)
 
-    points: dict[str, dict[str, list[Outcome]]] = defaultdict(lambda: defaultdict(list))
-    for outcome in outcomes:
-        points[outcome.trial.method][outcome.trial.point].append(outcome)
-    chosen = [max(map(Standing, runs.values()), key=merit) for runs in points.values()]
+    points = defaultdict(list)
+    for point in every_point(outcomes):
+        points[point.method].append(point)
+    chosen = [max(each, key=merit) for each in points.values()]
     return sorted(chosen, key=lambda standing: -standing.merit("validation"))
 
 

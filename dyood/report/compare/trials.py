@@ -12,7 +12,7 @@ import torch
 
 from dyood.data.dataset import Dataset
 from dyood.errors import InputError
-from dyood.methods.registry import rules_for
+from dyood.methods.registry import method_names, rules_for
 from dyood.methods.settings import Setting, Settings
 from dyood.model.scorer import score
 from dyood.registry import TASKS
@@ -30,17 +30,29 @@ _PROTOCOL = ("negatives", "batch_size")
 
 @dataclass(frozen=True)
 class Trial:
-    """One method, one point of the grid and one seed. ``settings`` has the point's values too."""
+    """One method, one point of the grid and one seed.
+
+    ``settings`` has them all. Among them, ``pinned`` are those that the method was listed with, and ``values`` the
+    point's.
+    """
 
     method: str
     point: str
     seed: int
     settings: Settings
     task: str = "link"
+    pinned: Mapping[str, str] = field(default_factory=dict)
+    values: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        """The method as it was listed."""
+        return ":".join([self.method, *_assignments(self.pinned)])
 
     @property
     def path(self) -> Path:
-        return Path("runs", self.method, quote(self.point, safe="=,"), f"seed-{self.seed}")
+        entry = ",".join([self.method, *(quote(each, safe="=") for each in _assignments(self.pinned))])
+        return Path("runs", entry, quote(self.point, safe="=,"), f"seed-{self.seed}")
 
 
 @dataclass(frozen=True)
@@ -66,29 +78,48 @@ def plan_trials(
     grid: Mapping[str, Sequence[Setting]],
 ) -> list[Trial]:
     """Every run, with its settings checked. A key goes to the methods that have it, and ``METHOD.KEY`` to that one."""
-    if "negatives" in grid or any(key.endswith(".negatives") for key in (*settings, *grid)):
+    entries = dict.fromkeys(map(_parse_entry, [*methods, "erm", *rules_for(task)]))
+    keys = [*settings, *grid, *(f"{method}.{key}" for method, pairs in entries for key, _ in pairs)]
+    if "negatives" in grid or any(key.endswith(".negatives") for key in keys):
         raise InputError("all methods must meet the same negatives; choose them with --set negatives=KIND")
     trials, unused = [], {*settings, *grid}
-    for method in dict.fromkeys([*methods, "erm", *rules_for(task)]):
-        points: dict[str, Settings] = {}
+    for method, pairs in entries:
+        pinned, points = dict(pairs), dict[str, Trial]()
         for values in itertools.product(*grid.values()):
             offered = {**settings, **dict(zip(grid, values, strict=True))}
-            taken = _keys_for(method, task, offered)
+            taken = _keys_for(method, task, offered, pinned.get("encoder"))
             unused -= set(taken.values())
-            label = ",".join(f"{name}={offered[key]}" for name, key in taken.items() if key in grid)
-            points[label] = resolve(method, task, {name: offered[key] for name, key in taken.items()})[1]
-        trials += [Trial(method, label, seed, chosen, task) for label, chosen in points.items() for seed in seeds]
+            point = {name: str(offered[key]) for name, key in taken.items() if key in grid and name not in pinned}
+            chosen = resolve(method, task, {name: offered[key] for name, key in taken.items()} | pinned).settings
+            label = ",".join(_assignments(point))
+            points[label] = Trial(method, label, 0, chosen, task, pinned, point)
+        trials += [replace(trial, seed=seed) for trial in points.values() for seed in seeds]
     if unused:
         raise InputError(f"none of the compared methods has the setting {', '.join(sorted(unused))}")
     return trials
 
 
-def _keys_for(method: str, task: str, offered: Mapping[str, Setting]) -> dict[str, str]:
+def _assignments(values: Mapping[str, str]) -> list[str]:
+    return [f"{key}={value}" for key, value in values.items()]
+
+
+def _parse_entry(entry: str) -> tuple[str, tuple[tuple[str, str], ...]]:
+    """The method of ``METHOD:KEY=VALUE:KEY=VALUE``, and its own settings."""
+    if entry in method_names():
+        return entry, ()
+    method, *items = (each.strip() for each in entry.split(":"))
+    pairs = {key.strip().replace("-", "_"): value.strip() for key, _, value in (each.partition("=") for each in items)}
+    if "=" in method or len(pairs) < len(items) or not all(pairs.values()):
+        raise InputError(f"list a method's own settings as METHOD:KEY=VALUE:KEY=VALUE, each key once; got {entry!r}")
+    return method, tuple(pairs.items())
+
+
+def _keys_for(method: str, task: str, offered: Mapping[str, Setting], encoder: Setting) -> dict[str, str]:
     """Which offered key gives each of a method's settings."""
     own = {key.partition(".")[2]: key for key in offered if key.startswith(f"{method}.")}
     if method in rules_for(task):
         return {key: key for key in offered if key in _PROTOCOL} | own
-    encoder = offered.get(own.get("encoder", "encoder"))
+    encoder = encoder or offered.get(own.get("encoder", "encoder"))
     _, known = resolve(method, task, {} if encoder is None else {"encoder": encoder})
     shared = {key.partition(".")[2] for key in known}  # these are refused, with the keys to give
     return {key: key for key in offered if key in known or key in shared} | own
