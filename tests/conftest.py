@@ -9,6 +9,10 @@ from dyood.ops import native
 # torch.compile's caches would outlive a change to an operator's fake kernel.
 os.environ.update(TORCHINDUCTOR_FX_GRAPH_CACHE="0", TORCHINDUCTOR_AUTOGRAD_CACHE="0")
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already use the cores
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
 CUDA = ["cuda"] if torch.cuda.is_available() else []
 GPUS = [native.EMULATED_GPU] * (native.EMULATED_GPU in native.CPU_BACKENDS) + CUDA
 

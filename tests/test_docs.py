@@ -46,6 +46,10 @@ def test_the_guide_to_the_modules():
     assert run_blocks("docs/modules.md") == 6
 
 
+def test_the_serving_guide():
+    assert run_blocks("docs/serving.md") == 2
+
+
 def test_a_method_of_your_own(monkeypatch, capsys):
     plugin = str(ROOT / "examples/own_method.py")
     monkeypatch.setattr(sys, "argv", [plugin])

@@ -1,5 +1,6 @@
 """The ``dyood`` command. Its modules import torch only once a command runs, so that ``--help`` is quick."""
 
+import os
 import sys
 from typing import Annotated
 
@@ -51,6 +52,8 @@ def _about(
 
 
 def main() -> None:
+    # By default a waiting thread spins for milliseconds, which on busy cores holds up the one that it waits for.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     try:
         app(prog_name="dyood")
     except (InputError, OSError) as error:

@@ -51,12 +51,21 @@ def load_data(
     src: Annotated[str | None, text("--src", "COL", "The source column: a name, or a position from 0.")] = None,
     dst: Annotated[str | None, text("--dst", "COL", "The target column.")] = None,
     time: Annotated[str | None, text("--time", "COL", "The time column, or several: year,month,day.")] = None,
-    every: Annotated[str | None, text("--every", "STEP", "hour, day, week, month, quarter, year or a number.")] = None,
+    every: Annotated[
+        str | None, text("--every", "STEP", "hour, day, week, month, quarter, year, a number, or event.")
+    ] = None,
     time_format: Annotated[
         str | None, text("--time-format", "F", "day-first, month-first or a strptime pattern.")
     ] = None,
     holdout: Annotated[str | None, text("--holdout", "COL=VALUE", "Keep these links out, as the shifted test.")] = None,
-    split: Annotated[str | None, text("--split", "TRAIN,VAL,TEST", "Snapshot counts or fractions; 70/10/20.")] = None,
+    split: Annotated[
+        str | None,
+        text(
+            "--split",
+            "TRAIN,VAL,TEST",
+            "Snapshot counts or fractions; 70/10/20. TEST may be 0, and a number to skip may come first.",
+        ),
+    ] = None,
     bipartite: Annotated[
         bool | None, flag("--bipartite/--no-bipartite", "Whether sources and targets are different kinds of node.")
     ] = None,

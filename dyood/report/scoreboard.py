@@ -48,7 +48,7 @@ class Scoreboard:
         """A model's logits, in the units of these targets: its own training may have standardised them otherwise."""
         part = self.part if snapshots is None else self.part.during(snapshots)[0]
         logits = score(model, part.samples, self.batch_size)
-        own, wanted = (getattr(each, "standard", None) or (0, 1) for each in (problem, self.task.problem))
+        own, wanted = (each.standard or (0, 1) for each in (problem, self.task.problem))
         return logits if own == wanted else (logits * own[1] + (own[0] - wanted[0])) / wanted[1]
 
     def during(self, snapshots: range) -> dict[str, Estimate]:

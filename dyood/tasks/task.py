@@ -50,6 +50,7 @@ class Task:
     ends = 1  # the nodes of a sample
     reads_labels = False  # whether the targets are a column of the node table
     labels_links = False  # whether they are a column of the edge table
+    exact = False  # whether samples are at exact times, and not at snapshots
     numeric = False  # whether that column is read as numbers
     regression: str | None = None  # the task that --regress chooses in place of this one
     like: str | None = None  # the task whose defaults a method takes, where it has none for this one

@@ -6,6 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from dyood.data.dataset import Dataset
@@ -48,7 +49,7 @@ def _facts(description: dict[str, Any]) -> dict[str, Any]:
         "plugin code": description.get("plugins"),
         "data, split or hold-out": description["data"],
         "node ids or class names": description.get("ids"),
-        "link values, link labels, repeats or label delay": description.get("values"),
+        "link values, link labels, exact times, repeats or label delay": description.get("values"),
         "dates": [schema["timeline"][key] for key in ("unit", "origin", "step")],
         "time of the newest link": schema.get("latest"),
         "column names": [schema[key] for key in _COLUMNS],
@@ -67,6 +68,9 @@ def values_digest(dataset: Dataset) -> str:
     digest = hashlib.sha256(json.dumps([named, schema.label_delay or 0, labels and labels.delay]).encode())
     for graph in filter(None, (dataset.graph, dataset.shifted)):
         keys, values = event_keys(graph, graph.events), graph.events.values
+        if TASKS[dataset.task].exact and graph.events.exact_time is not None:
+            times = graph.events.exact_time.double().contiguous().view(torch.float32).view(-1, 2)
+            values = times if values is None else torch.cat([times, values], 1)
         if values is None:
             digest.update(sort(keys).numpy().data)
         else:

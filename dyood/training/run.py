@@ -122,7 +122,9 @@ class Run:
     def unfinished(self) -> str | None:
         """The name of the history's last period, if it is plainly not over."""
         count = self.graph.num_snapshots
-        return self.schema.timeline.names(count)[-1] if whole_snapshots(self.graph, self.schema) < count else None
+        if TASKS[self.problem.task].exact or whole_snapshots(self.graph, self.schema) >= count:
+            return None
+        return self.schema.timeline.names(count)[-1]
 
     def predict(self, queries: Any, *, at: Any = None, batch_size: int | None = None, **history: Any) -> Answers:
         """The queries' own columns, then ``score``, ``if_active``, ``period`` and ``cold`` for pairs.

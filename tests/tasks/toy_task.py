@@ -36,7 +36,8 @@ class NextDegree(Task):
         return {"links": logits.numpy()}
 
     def draw(self, rng):
-        return self.part(self.graph, self.dataset.split.train[1:]).samples
+        train = self.dataset.split.train
+        return self.part(self.graph, range(max(1, train.start), train.stop)).samples
 
     def part(self, graph, snapshots):
         size = graph.num_nodes

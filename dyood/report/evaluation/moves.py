@@ -108,7 +108,7 @@ def _structure(samples: Samples) -> Iterator[tuple[str, Floats]]:
 def _link_values(task: Task, samples: Samples) -> Iterator[tuple[str, Floats]]:
     if (values := samples.graph.events.values) is None:
         return
-    names = [*getattr(task.dataset.schema, "link_features", ()), getattr(task.dataset.schema, "link_label", None)]
+    names = [*schema.link_features, schema.link_label] if (schema := task.dataset.schema) else []
     for index, column in enumerate(values.double().numpy().T):
         totals, counts = (_state_sums(samples, each) for each in (np.nan_to_num(column), np.isfinite(column) * 1.0))
         mean = _of_ends(samples, totals) / np.where((known := _of_ends(samples, counts)) > 0, known, np.nan)
@@ -129,7 +129,7 @@ def _state_sums(samples: Samples, values: Floats | None) -> Floats:
 def _label_moves(task: Task, samples: Samples, contrast: _Contrast) -> Iterator[Move | None]:
     target = samples.target.double().numpy()
     if not (classes := task.problem.classes):
-        mean, deviation = getattr(task.problem, "standard", ()) or (0, 1)
+        mean, deviation = task.problem.standard or (0, 1)
         yield contrast.move("labels", "the label", mean + deviation * target, of_target=True)
         return
     shares = {f"the share of “{name}”": target == index for index, name in enumerate(classes)}

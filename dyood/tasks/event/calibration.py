@@ -11,7 +11,7 @@ from dyood.data.stream import Integers, Stream, Times
 from dyood.data.timeline import Timeline
 from dyood.model.model import Model
 from dyood.tasks.event.scoring import View
-from dyood.tasks.link.calibration import _Cases, _fit
+from dyood.tasks.link.calibration import Cases, fit_odds
 
 _STEPS, _MOST_LINKS, _PAIRS = 4, 2048, 8192
 _WINDOWS = np.array([1 / 16, 1, 16])  # in steps: a source's links within these say how likely it is to link at all
@@ -50,7 +50,7 @@ class EventCalibrator:
         stream = self.view.stream
         stop = int(np.searchsorted(stream.snapshot, period))
         if stop not in self._fitted:
-            cases, end = list[_Cases](), stop
+            cases, end = list[Cases](), stop
             while end and len(cases) < _STEPS:
                 last = stream.time[end - 1]
                 begin = min(np.searchsorted(stream.time, last - self.timeline.duration, "right"), stream.before(last))
@@ -58,10 +58,10 @@ class EventCalibrator:
                 end = begin
             prior = torch.zeros(4 + len(_WINDOWS))
             prior[0], prior[1] = 1, -np.log1p(len(stream.seen_as(1, stop)))
-            self._fitted[stop] = _fit(cases, prior)
+            self._fitted[stop] = fit_odds(cases, prior)
         return self._fitted[stop]
 
-    def _cases(self, begin: int, end: int) -> _Cases:
+    def _cases(self, begin: int, end: int) -> Cases:
         """Pairs of nodes that are known just before link ``begin``, and whether they are among those up to ``end``."""
         stream, rng, now = self.view.stream, np.random.default_rng((_SEED, begin)), self.view.stream.time[begin]
         keys = np.unique(stream.keys(stream.ends[:, begin:end]))
@@ -77,4 +77,4 @@ class EventCalibrator:
         time = np.full(pairs.shape[1], now)
         x = self._inputs(pairs, time, self.view.logits(self.model, pairs, time, self.batch_size))
         y = (torch.arange(len(x)) < some.shape[1]).double()
-        return _Cases(x, y, torch.full_like(y, np.log(link_rate / free_rate)))
+        return Cases(x, y, torch.full_like(y, np.log(link_rate / free_rate)))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dyood.data.graph import DynamicGraph
-from dyood.data.stream import Integers, Stream, Times, usual_gap
+from dyood.data.stream import Integers, Stream, Times, exact_times, usual_gap
 from dyood.data.tables.history import History
 from dyood.data.tables.queries import Queries, read_queries
 from dyood.errors import InputError
@@ -18,7 +18,7 @@ from dyood.progress import counting_bar
 from dyood.tasks.event.calibration import EventCalibrator
 from dyood.tasks.event.scoring import View
 from dyood.tasks.link.ranking import Suggestions
-from dyood.tasks.predictor import Answers, Predictor, extended
+from dyood.tasks.predictor import Answers, Predictor, When, extended
 
 _PAIRS_AT_ONCE = 1 << 19
 
@@ -55,6 +55,25 @@ class EventPredictor(Predictor):
         if queries.exact_time is None:
             return np.full(queries.nodes.shape[1], self._moment(at))
         return queries.exact_time.numpy()
+
+    def read(self, table: Any, at: Any) -> Queries:
+        queries = super().read(table, at)
+        return replace(queries, exact_time=torch.from_numpy(self._times(queries, at)))
+
+    def when(self, queries: Queries) -> When:
+        period = torch.from_numpy(self.history.schema.timeline.snapshots(self._times(queries, None)))
+        return When(period, period.clamp_max(queries.graph.num_snapshots - 1))
+
+    def earlier_events(self, query: Queries, when: When) -> Tensor:
+        return exact_times(query.graph) < float(self._times(query, None)[0])
+
+    def answers(self, queries: Queries, when: When) -> Answers:
+        """On the inputs of ``queries.graph``, with the calibration of the history."""
+        calibrator, pairs, time = self._on(queries), queries.nodes.numpy(), self._times(queries, None)
+        if calibrator is not self._own:
+            calibrator._weights = self._own._weights  # type: ignore[method-assign]
+        logits = calibrator.view.logits(self.model, pairs, time, self.batch_size)
+        return {"score": calibrator.log_odds(pairs, time, logits).sigmoid().numpy()}
 
     def predict(self, table: Any, at: Any) -> Answers:
         queries = self.history.read(table, at, pairs=True)

@@ -52,6 +52,7 @@ class EventTask(Task):
         step: the snapshots of a method that reads snapshots, as ``--every`` would give them; the graph's by default.
     """
 
+    exact = True
     lag, ends, head, predictor = 1, 2, SnapshotProduct, EventPredictor
     titles: ClassVar = {
         "average_precision": "AP",

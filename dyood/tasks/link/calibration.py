@@ -29,7 +29,7 @@ _RIDGE, _MOST_STEPS = 1.0, 30
 _SEED, _MIXER = 3, np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio
 
 
-class _Cases(NamedTuple):
+class Cases(NamedTuple):
     """Rows of a logistic regression. ``offset`` undoes the sampling of positives and negatives at different rates."""
 
     x: Tensor
@@ -61,7 +61,7 @@ class Calibrator:
 
     def __init__(self, model: Model, graph: DynamicGraph, batch_size: int = 0) -> None:
         self.graph, self.embeddings = graph, Embeddings(model, graph, batch_size)
-        self._drawn: dict[int, tuple[_Cases, _Cases]] = {}
+        self._drawn: dict[int, tuple[Cases, Cases]] = {}
         self._fitted: dict[int, Calibration] = {}
 
     def inherit(self, earlier: Calibrator) -> None:
@@ -89,15 +89,15 @@ class Calibrator:
             base = float(np.log(links / (possible - links + 1)))
         usual = (sum(float(each.y.sum()) for each in nodes) + 1) / (sum(len(each.y) for each in nodes) + 2)
         width = _node_inputs(graph, States(*torch.zeros(2, 1, dtype=torch.int64))).shape[1]
-        return Calibration(_fit(nodes, torch.zeros(width)), usual, _fit(pairs, torch.tensor([1, base, 0, 0])))
+        return Calibration(fit_odds(nodes, torch.zeros(width)), usual, fit_odds(pairs, torch.tensor([1, base, 0, 0])))
 
-    def _draw(self, time: int) -> tuple[_Cases, _Cases]:
+    def _draw(self, time: int) -> tuple[Cases, Cases]:
         graph, rng, active = self.graph, np.random.default_rng((_SEED, time)), self.graph.active_nodes(time)
         known = _some((graph.first_seen < time).nonzero().flatten(), _MOST_NODES, rng)
         x = _node_inputs(graph, States(known, torch.full_like(known, time - 1)))
-        return _Cases(x, contains(active, known).double(), x.new_zeros(len(x))), self._pair_cases(time, active, rng)
+        return Cases(x, contains(active, known).double(), x.new_zeros(len(x))), self._pair_cases(time, active, rng)
 
-    def _pair_cases(self, time: int, active: Tensor, rng: np.random.Generator) -> _Cases:
+    def _pair_cases(self, time: int, active: Tensor, rng: np.random.Generator) -> Cases:
         graph, every_link = self.graph, self.graph.links(time)
         links, free = _some(every_link, _MOST_LINKS, rng), _non_links(graph, time, active, rng)
         pairs = torch.cat([links, free], dim=1)
@@ -109,7 +109,7 @@ class Calibrator:
         link_rate = links.shape[1] / every_link.shape[1]
         free_rate = max(1, free.shape[1]) / max(1, sides(graph, active)[1] - every_link.shape[1])
         y = (torch.arange(len(x)) < links.shape[1]).double()
-        return _Cases(x, y, torch.full_like(y, np.log(link_rate / free_rate)))
+        return Cases(x, y, torch.full_like(y, np.log(link_rate / free_rate)))
 
 
 def linked_before(samples: Samples) -> Tensor:
@@ -144,7 +144,7 @@ def _non_links(graph: DynamicGraph, time: int, active: Tensor, rng: np.random.Ge
     return torch.stack([source, target])[:, (source != target) & ~graph.has_links(source, target, time)]
 
 
-def _fit(snapshots: list[_Cases], prior: Tensor) -> Tensor:
+def fit_odds(snapshots: list[Cases], prior: Tensor) -> Tensor:
     """Logistic regression with a ridge around ``prior``, by Newton's method. The latest snapshot comes first."""
     prior = prior.double()
     if not snapshots:
