@@ -32,7 +32,7 @@ def empty_folder(tmp_path, monkeypatch):
 
 
 def test_the_guide_to_your_own_data_and_the_readme():
-    assert run_blocks("docs/your-data.md") == 9
+    assert run_blocks("docs/your-data.md") == 10
     header, neighbour, stranger, newcomer = (line.split(",") for line in Path("scores.csv").read_text().splitlines())
     assert header == ["source", "target", "score", "if_active", "period", "cold"]
     assert float(neighbour[2]) > float(stranger[2])
