@@ -131,5 +131,5 @@ class EventPredictor(Predictor):
         added |= self._columns(stream, np.stack([nodes[asked], chosen]), time[asked], found.chance, found.logit)
         return extended({name: column[asked] for name, column in queries.columns.items()}, added)
 
-    def embed(self, table: Any, at: Any) -> Answers:
+    def embed(self, table: Any, at: Any, variant: bool = False) -> Answers:
         raise InputError("a run of --every event scores pairs, and has no embeddings; train with a step for those")

@@ -72,7 +72,7 @@ def _reasons(case: Case, top: int, centroids: Tensor | None) -> Iterator[Row]:
     around = [neighbours_of(case.predictor.model, graph, node, time) for node in nodes if time >= 0]
 
     environment = {}
-    if centroids is not None and around and (pattern := around[0].pattern) is not None:
+    if centroids is not None and around and len(around[0].states.node) and (pattern := around[0].pattern) is not None:
         environment["environment"] = int((F.normalize(pattern.cpu()) @ centroids.T).argmax())
     yield from ({"kind": "prediction"} | end | environment for end in ends[:1])
 
