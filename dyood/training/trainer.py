@@ -124,7 +124,8 @@ class Trainer:
             [{"params": self.trained}], lr, weight_decay=schedule.weight_decay, fused=True, capturable=replays
         )
         count, room, place = self._count_batches(), Room(self.device), (self.rank, self.world_size)
-        self._batches = Batches(self.task, self.model, count, schedule.draws, seed, place, capturable, room)
+        if self.trained:
+            self._batches = Batches(self.task, self.model, count, schedule.draws, seed, place, capturable, room)
         self._passes = max(1, schedule.steps // count)  # samples too few to cut up are gone over several times
         # Mini-batches leave the last weights noisy, and that noise would choose the epoch.
         self._average = running_average(self.model) if count > 1 else None

@@ -216,7 +216,8 @@ def test_every_row_of_a_file_arrives(tmp_path_factory, rows):
     rows = [*rows, ("p", "q", 0), ("p", "q", 3)]
     path = tmp_path_factory.mktemp("rows") / "edges.csv"
     pd.DataFrame(rows, columns=["src", "dst", "time"]).to_csv(path, index=False)
-    assert links(load_tables(path, directed=True).graph) == {row for row in rows if row[0] != row[1]}
+    graph = load_tables(path, directed=True, list_sep="none").graph
+    assert links(graph) == {row for row in rows if row[0] != row[1]}
 
 
 @settings(derandomize=True)

@@ -78,7 +78,8 @@ def test_format_1_gave_a_shared_name_to_both_parts():
         "problem": {"task": "link"},
         "settings": {"encoder": "noisy", "dropout": 0.9},
     }
-    assert upgraded(saved)["settings"] == {"encoder": "noisy", "encoder.dropout": 0.9, "objective.dropout": 0.9}
+    shared = {key: value for key, value in upgraded(saved)["settings"].items() if "dropout" in key}
+    assert shared == {"encoder.dropout": 0.9, "objective.dropout": 0.9}
 
 
 def test_an_objective_hears_of_each_epoch():

@@ -54,7 +54,7 @@ def laplacian(size, make):
 
 def propagation(size, make):
     counts, source = np.random.default_rng(0).integers(4, size=size), np.arange(3 * size) * 7 % size
-    hop = Hop.of(counts, source[: counts.sum()], np.ones(counts.sum()), size, make(1).device)
+    hop = Hop.of(*map(torch.tensor, (counts, source[: counts.sum()], np.ones(counts.sum()))), size, make(1).device)
     return lambda x, weight: hop.propagate(x, weight), [make(size, 3), make(counts.sum())]
 
 

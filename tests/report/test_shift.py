@@ -120,7 +120,7 @@ def test_the_largest_groups_are_shown(tmp_path):
     links = [(group, 20 + link, link % 4) for group in range(10) for link in range(group + 1)]
     graph = graph_of(links, environment=torch.tensor(links)[:, 0], num_sources=20)
     source, _ = report(replace(Dataset.from_graph(graph), environment_names=tuple("abcdefghij")), tmp_path)
-    assert "the 8 largest of 10" in source and "<td>j</td>" in source and "<td>b</td>" not in source
+    assert "the 8 largest of 10" in " ".join(source.split()) and "<td>j</td>" in source and "<td>b</td>" not in source
 
 
 def test_users_names_stay_text(tmp_path):

@@ -138,6 +138,13 @@ def test_too_few_whole_periods_are_refused():
         fit(rows(1, 2, 3) + rows(4, days=1), None)
 
 
+def test_overlapping_files_count_each_link_once(run):
+    twice = [("1", "2", "2024-09-03")] * 2
+    once = run.with_history(append=table(rows(9) + twice))
+    again = once.with_history(append=table(rows(8, 9) + twice + twice[:1]))
+    assert len(again.graph.events.edge_time) == len(once.graph.events.edge_time) + 1
+
+
 def test_appending_equals_giving_the_whole_history(run):
     whole = run.predict(PAIRS, edges=table(rows(*range(1, 11))))
     assert set(whole["period"]) == {"2024-11"}

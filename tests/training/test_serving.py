@@ -110,6 +110,7 @@ def test_shortlists_find_nearly_all_of_the_exact_lists(repeats, monkeypatch):
 
     exact, used, best = entries(), [], shortlist.Shortlists.best
     monkeypatch.setattr(ranking, "_MOST_EXACT_PAIRS", 0)
+    monkeypatch.setattr(shortlist, "_LONGEST", 0.75)
     monkeypatch.setattr(shortlist.Shortlists, "best", lambda self, k: used.append(k) or best(self, k))
     found = entries()
     common = found.keys() & exact.keys()

@@ -62,13 +62,32 @@ def _with_links(
     events = events._replace(values=None if values is None else torch.from_numpy(values))
     count, latest = int(snapshots[proper].max(initial=0)) + 1, float(times[proper].max(initial=-np.inf))
     if keep:
-        events = graph.events.joined(events)
+        events = graph.events.joined(_unseen(events, graph.events))
         latest = latest if schema.latest is None else max(latest, schema.latest)
     # Labels are dated too, and their snapshots may hold no links.
     if keep or graph.labels is not None:
         count = max(count, graph.num_snapshots)
     graph = graph.with_events(events, num_snapshots=count)
     return graph, replace(schema, latest=latest if proper.any() or schema.latest is not None else None)
+
+
+def _unseen(new: Events, stored: Events) -> Events:
+    """Exports often overlap. So each stored link cancels one new link with its ends, exact time and values."""
+    if stored.exact_time is None or new.exact_time is None or not len(new.exact_time):
+        return new
+    stored = stored.where(stored.exact_time >= new.exact_time.min())
+    stored = stored.where(torch.isin(stored.edge_index[0], new.edge_index[0]))
+    if not (known := len(stored.edge_time)):
+        return new
+    ends, _, time, values, _ = stored.joined(new)
+    columns = np.column_stack([each.numpy() for each in (ends.T, time, values) if each is not None])
+    rows = np.ascontiguousarray(np.nan_to_num(columns, nan=np.inf))
+    kind = np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_inverse=True)[1]
+    order = np.argsort(kind[known:], kind="stable")
+    ranked = kind[known:][order]
+    copy = np.arange(len(order)) - np.searchsorted(ranked, ranked)
+    unseen = copy >= np.bincount(kind[:known], minlength=len(kind))[ranked]
+    return new.where(torch.from_numpy(np.sort(order[unseen])))
 
 
 def _check_unbroken(graph: DynamicGraph, schema: Schema, stored: int) -> None:

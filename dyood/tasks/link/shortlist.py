@@ -30,6 +30,7 @@ from dyood.tasks.link.chances import Chances, Suggestions
 
 _PROBES, _FITTED = 128, 1024  # nodes that are ranked in full, and the side of the grid that the imitation is fitted on
 _RECALL = 0.98  # of the probes' lists, which leaves room for the luck of the sample
+_LONGEST = 0.25  # of the candidates; ranking them all is quicker than a longer shortlist
 _STEPS = (0, 16, 64, 256, 1024)
 _GAINS = (1.0, 1.4, 2.0, 3.0)  # the likeliest pairs can lie where the model is steeper than it is on average
 _IMITATIONS_PER_PAIR = 400  # that take as long as the model does for one
@@ -78,7 +79,7 @@ class Shortlists:
                 taken = k + 1 + int(needed.double().quantile(_RECALL)) if len(needed) else k
                 pairs = len(walked) / len(probes) + taken + pool / _IMITATIONS_PER_PAIR
                 options.append(_Lengths(pairs, steps, min(taken, pool), pool, gain))
-        if (best := min(options)).pairs > len(popular) / 4:
+        if (best := min(options)).pairs > _LONGEST * len(popular):
             return None
         target = torch.cat([target, popularity[:, None]], dim=1)[: best.pool]
         return cls(chances, nodes, popular, F.pad(best.gain * source, (0, 1), value=1.0), target, best)
