@@ -10,7 +10,7 @@ from dyood.training.trainer import parts_of
 
 # Settings that came after format 1, at the values that give its models and its training.
 _SINCE_FORMAT_1: Settings = {"balance": False, "unit_summaries": False, "steps": 1, "draws": 0, "min_gain": 0.0}
-_SINCE_FORMAT_1 |= {"link_counts": False, "earlier_labels": False, "cluster_newcomers": True}
+_SINCE_FORMAT_1 |= {"link_counts": False, "earlier_labels": False, "relevance_rate": 1.0, "cluster_newcomers": True}
 
 
 def upgraded(description: dict[str, Any]) -> dict[str, Any]:

@@ -160,7 +160,8 @@ class Trainer:
         sign = -1 if self.task.lower_is_better else 1
         level, since = -math.inf if self._first_score is None else sign * self._first_score, 0
         for epoch in self.log if self.schedule.min_gain else ():
-            if sign * epoch.validation > level + self.schedule.min_gain:
+            left = abs(epoch.validation - (not self.task.lower_is_better))  # near a perfect score, small gains matter
+            if sign * epoch.validation > level + min(self.schedule.min_gain, left / 100):
                 level, since = sign * epoch.validation, epoch.epoch
         since = since if self.schedule.min_gain else self.best_epoch
         return min(self.schedule.epochs if self.trained else 1, since + self.schedule.patience)

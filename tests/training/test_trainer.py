@@ -14,6 +14,7 @@ from dyood import Dataset, DynamicGraph, InputError, Trainer, load_run, load_tab
 from dyood.data import NodeLabels
 from dyood.ops import native
 from dyood.training.devices import choose_device, explained_memory_errors, seeded
+from dyood.training.trainer import Epoch
 
 pytestmark = pytest.mark.usefixtures("command_line_wording")
 
@@ -137,10 +138,14 @@ def test_what_is_kept_between_epochs_does_not_change_the_result(monkeypatch):
 
 
 def test_gains_below_min_gain_do_not_prolong_training():
-    trainer = Trainer(small_dataset(), "erm", {"min_gain": 1.0, "patience": 3})
-    trainer.fit()
-    assert len(trainer.log) == 4
-    assert trainer.best_epoch == max(trainer.log, key=lambda epoch: epoch.validation).epoch
+    def last_epoch(*scores):
+        trainer = Trainer(small_dataset(), "erm", {"min_gain": 0.001, "patience": 3})
+        trainer.log = [Epoch(number, 0.0, score, 0.0) for number, score in enumerate(scores, 1)]
+        return trainer.last_epoch
+
+    assert last_epoch(0.7, 0.7004, 0.7008) == 4
+    assert last_epoch(0.7, 0.7006, 0.7012) == 6
+    assert last_epoch(0.999, 0.9991, 0.9992) == 6
 
 
 def test_mini_batch_training_keeps_the_averaged_weights():

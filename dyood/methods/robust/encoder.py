@@ -10,6 +10,7 @@ from dyood.checks import check_count, check_share
 from dyood.data.activity import MOST_FEATURES
 from dyood.data.graph import DynamicGraph
 from dyood.data.link_values import LinkInputs
+from dyood.errors import InputError
 from dyood.model.blocks.attention_encoder import AttentionEncoder
 from dyood.model.protocols import Encoder, Encoding, Plan, Problem
 from dyood.ops.states import States
@@ -42,6 +43,7 @@ class RobustEncoder(Encoder):
         dropout: the share of the features that is hidden from the attention in training.
         activity: whether the traits read :class:`~dyood.data.activity.ActivityFeatures` beside the given features.
         relevance: whether the features' weights are learnt.
+        relevance_rate: how many times faster than the rest they learn.
     """
 
     capturable = True
@@ -57,6 +59,7 @@ class RobustEncoder(Encoder):
         dropout: float = 0.5,
         activity: bool = True,
         relevance: bool = True,
+        relevance_rate: float = 1.0,
         window: int = 0,
         max_neighbors: int = 0,
     ) -> None:
@@ -67,7 +70,10 @@ class RobustEncoder(Encoder):
         self._shown = self._links.label_facts(ways, of_nodes=True)
         self.width, self.has_variant = in_size + self._shown + TRAITS, layers > 0
         self.dropout, self.activity = dropout, activity
-        self.relevance = nn.Parameter(torch.full((in_size,), _FIRST_RELEVANCE), requires_grad=relevance)
+        if relevance_rate <= 0:
+            raise InputError(f"relevance_rate must be positive, got {relevance_rate}")
+        self.relevance_rate = relevance_rate
+        self.relevance = nn.Parameter(torch.full((in_size,), _FIRST_RELEVANCE / relevance_rate), relevance)
         self.own_traits = nn.Sequential(nn.Linear(_CONTEXT, 2 * TRAITS), nn.ReLU(), nn.Linear(2 * TRAITS, TRAITS))
         past = self._shown + bool(self._links.values) * self._links.value_facts(ways)
         self.past_traits = None
@@ -114,5 +120,5 @@ class RobustEncoder(Encoder):
             traits = traits.add(self.partner_traits(torch.cat([invariant, variant], dim=1)), alpha=_PARTNER_GAIN)
             variant = F.pad(variant, (0, self.width - variant.shape[1]))
         # Scaled so that an inner product is about four times the cosine, whatever the number of features.
-        weight = self.relevance.sigmoid() * (2 / x.shape[1] ** 0.5)
+        weight = (self.relevance_rate * self.relevance).sigmoid() * (2 / x.shape[1] ** 0.5)
         return Encoding(torch.cat([x[:states] * weight, past[:, : self._shown], traits], dim=1), variant)
