@@ -13,6 +13,7 @@ from dyood.data.link_values import LinkInputs
 from dyood.errors import InputError
 from dyood.model.blocks.attention_encoder import AttentionEncoder
 from dyood.model.protocols import Encoder, Encoding, Plan, Problem
+from dyood.nn.randomness import dropout
 from dyood.ops.states import States
 
 TRAITS = 16
@@ -115,7 +116,7 @@ class RobustEncoder(Encoder):
         if self.past_traits is not None:
             traits = traits + self.past_traits(past)
         if self.attention is not None:
-            shown = F.dropout(x, self.dropout, self.training)
+            shown = dropout(x, self.dropout, self.training)
             invariant, variant, _ = self.attention(torch.cat([shown, context], dim=1), attention_plan)
             traits = traits.add(self.partner_traits(torch.cat([invariant, variant], dim=1)), alpha=_PARTNER_GAIN)
             variant = F.pad(variant, (0, self.width - variant.shape[1]))
