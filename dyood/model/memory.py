@@ -13,6 +13,7 @@ from dyood.model.model import Model
 from dyood.ops.states import States
 
 _HOST_BYTES = 2 << 30
+_BYTES_PER_LINK = 200
 _SMALLEST_BATCH = 4096
 # What a training step holds, in floats: for each state that is read, by feature and by embedding column, and by sample.
 _PER_FEATURE, _PER_COLUMN, _PER_SAMPLE = 4, 24, 100
@@ -44,8 +45,9 @@ def fitting_batch_size(model: Model, graph: DynamicGraph, states: States, sample
 class Room:
     """Memory for what would otherwise be computed again every epoch."""
 
-    def __init__(self, device: torch.device) -> None:
-        self.left = _allowance(device)
+    def __init__(self, device: torch.device, links: int) -> None:
+        # A large graph's own indices take that memory on the host, and few of its batches would fit anyway.
+        self.left = max(0, _allowance(device) - (device.type == "cpu") * links * _BYTES_PER_LINK)
 
     def holds(self, *things: Any) -> bool:
         """Whether the tensors in these fit. If so, they take up their room."""

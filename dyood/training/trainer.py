@@ -123,7 +123,8 @@ class Trainer:
         self.optimiser = Adam(
             [{"params": self.trained}], lr, weight_decay=schedule.weight_decay, fused=True, capturable=replays
         )
-        count, room, place = self._count_batches(), Room(self.device), (self.rank, self.world_size)
+        count, place = self._count_batches(), (self.rank, self.world_size)
+        room = Room(self.device, self.task.graph.num_links)
         if self.trained:
             self._batches = Batches(self.task, self.model, count, schedule.draws, seed, place, capturable, room)
         self._passes = max(1, schedule.steps // count)  # samples too few to cut up are gone over several times
