@@ -34,7 +34,7 @@ def until(graph, end):
 def early_run(graph, task="link", **options):
     """Trained on the first six snapshots, and then given the whole graph."""
     data = Dataset.from_graph(until(graph, 6), split=(5, 1, 0), task=task)
-    settings = {"epochs": 30, "patience": 50, "min_gain": 0, "lr": 0.05, "layers": 0}
+    settings = {"layers": 0} | ({"epochs": 30, "lr": 0.05} if task == "node" else {})
     return replace(train(data, settings=settings, progress=False, **options), graph=graph)
 
 

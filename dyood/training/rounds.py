@@ -29,6 +29,7 @@ from dyood.training.run import Run
 from dyood.training.trainer import Trainer, resolve
 
 _FEWEST_HELD_OUT = 500  # samples
+_FEWEST_AFTER_A_TURN = 32  # epochs: what held before has to be unlearnt
 _PATIENCE_SHARE, _RATE_SHARE = 0.25, 0.5  # weights that start near their best need less waiting, and smaller steps
 
 
@@ -91,7 +92,7 @@ class _Rounds:
         settings["lr"] *= _RATE_SHARE if fits and not turned else 1
         settings |= self.changes
         if after is not None:  # it validates on what it learns from, which never says stop
-            length = usual if turned else after.schedule.patience
+            length = max(usual, _FEWEST_AFTER_A_TURN) if turned else after.schedule.patience
             length = length if fits else max(usual, run.metrics["best_epoch"], after.best_epoch)
             settings |= {"epochs": min(length, after.schedule.epochs), "patience": length}
         seed, start = run.metrics["seed"], model if fits else None

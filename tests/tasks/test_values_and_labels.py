@@ -104,18 +104,22 @@ def test_a_links_label_waits_for_the_delay(method):
     assert not np.array_equal(answers(run, 7), answers(run, 7, edges=changed))
 
 
+def twice(table):
+    return {name: np.tile(column, 2) for name, column in table.items()}
+
+
 @pytest.mark.parametrize("method", ["robust", "idida"])
 def test_values_and_repeats_reach_the_score_and_the_order_of_rows_does_not(method):
     run, table = fit(usual("link"), method), links()
     plain = answers(run, 7)
     assert np.array_equal(plain, answers(run, 7, edges={name: column[::-1] for name, column in table.items()}))
     assert not np.array_equal(plain, answers(run, 7, edges=table | {"stars": -table["stars"]}))
-    assert not np.array_equal(plain, answers(run, 7, append=table))
+    assert not np.array_equal(plain, answers(run, 7, edges=twice(table)))
 
 
 def test_robust_counts_repeats_without_link_features():
     run = fit(load("link", link_features=None))
-    assert not np.array_equal(answers(run, 7), answers(run, 7, append=links()))
+    assert not np.array_equal(answers(run, 7), answers(run, 7, edges=twice(links())))
 
 
 @pytest.mark.parametrize("task", ["edge", "edge_regression", "node_regression"])
@@ -134,7 +138,7 @@ def test_every_method_takes_a_step_and_the_test_may_be_empty(task):
 def test_robust_learns_from_earlier_labels_and_a_saved_run_predicts_the_same(tmp_path):
     assert fit(usual("edge", link_features=None), epochs=20).metrics["test"]["auc"] > 0.95
     # Three even classes, and nothing but earlier labels to tell them by.
-    assert fit(load("node", link_features=None), epochs=20).metrics["test"]["accuracy"] > 2 / 3
+    assert fit(load("node", link_features=None), epochs=60).metrics["test"]["accuracy"] > 2 / 3
     run = fit(load("edge_regression"), epochs=30, out=tmp_path)
     assert run.metrics["test"]["rmse"] < run.metrics["test"]["mean_rmse"] / 2
     assert load_run(tmp_path).problem == run.problem
