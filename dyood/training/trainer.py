@@ -160,11 +160,10 @@ class Trainer:
         """Where training stops, unless validation first gains ``min_gain`` over its last such gain."""
         sign = -1 if self.task.lower_is_better else 1
         level, since = -math.inf if self._first_score is None else sign * self._first_score, 0
-        for epoch in self.log if self.schedule.min_gain else ():
+        for epoch in self.log:
             left = abs(epoch.validation - (not self.task.lower_is_better))  # near a perfect score, small gains matter
             if sign * epoch.validation > level + min(self.schedule.min_gain, left / 100):
                 level, since = sign * epoch.validation, epoch.epoch
-        since = since if self.schedule.min_gain else self.best_epoch
         return min(self.schedule.epochs if self.trained else 1, since + self.schedule.patience)
 
     def fit(self, *listeners: Callable[[Trainer], None]) -> None:
@@ -195,7 +194,8 @@ class Trainer:
                 f"the loss became {loss}, and validation {score}, in epoch {number}; try a lower rate with --set lr=..."
             )
         best = self.log[self.best_epoch - 1].validation if self.best_epoch else self._first_score
-        if best is None or sign * score > sign * best:
+        # An easy validation part is perfect long before the model has settled, so the later of two equals wins.
+        if best is None or sign * score > sign * best or (score == best and self.best_epoch):
             self.best_epoch, self.best_objective = number, _copied(self.objective)
             with torch.no_grad():
                 torch._foreach_copy_(

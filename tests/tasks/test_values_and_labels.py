@@ -138,7 +138,7 @@ def test_every_method_takes_a_step_and_the_test_may_be_empty(task):
 def test_robust_learns_from_earlier_labels_and_a_saved_run_predicts_the_same(tmp_path):
     assert fit(usual("edge", link_features=None), epochs=20).metrics["test"]["auc"] > 0.95
     # Three even classes, and nothing but earlier labels to tell them by.
-    assert fit(load("node", link_features=None), epochs=60).metrics["test"]["accuracy"] > 2 / 3
+    assert fit(load("node", link_features=None), epochs=60).metrics["test"]["accuracy"] > 0.95
     run = fit(load("edge_regression"), epochs=30, out=tmp_path)
     assert run.metrics["test"]["rmse"] < run.metrics["test"]["mean_rmse"] / 2
     assert load_run(tmp_path).problem == run.problem
