@@ -21,6 +21,8 @@ def flag(name: str, help: str) -> Any:
 
 
 Device = Annotated[str | None, text("--device", "D", "cpu, cuda or cuda:N. A GPU if there is one, by default.")]
+Method = Annotated[str | None, text("--method", "NAME", "robust (the default), idida, dspa, erm, ...")]
+Seed = Annotated[int, text("--seed", "N", "Fixes every random choice; 0 by default.")]
 Epochs = Annotated[int | None, text("--epochs", "N", "Train for at most this many epochs.")]
 Patience = Annotated[int | None, text("--patience", "N", "Stop after this many epochs without a better validation.")]
 BatchSize = Annotated[int | None, text("--batch-size", "N", "Links or nodes per step, over all ranks. All by default.")]
