@@ -8,10 +8,12 @@
 #include "linear/cpu.h"
 #include "link_intervention/cpu.h"
 #include "node_intervention/cpu.h"
+#include "pair_decoder/cpu.h"
 #include "pair_dot/cpu.h"
 #include "pair_facts/cpu.h"
 #include "pair_walks/cpu.h"
 #include "projection/cpu.h"
+#include "shared_kernels.h"
 
 namespace dyood::DYOOD_BACKEND {
 
@@ -24,7 +26,9 @@ template <class T> void export_for(Export add) {
   add(DYOOD_KERNEL(node_intervention_forward, T)), add(DYOOD_KERNEL(node_intervention_backward, T));
   add(DYOOD_KERNEL(pair_dot_forward, T)), add(DYOOD_KERNEL(pair_dot_backward, T));
   add(DYOOD_KERNEL(projection_forward, T)), add(DYOOD_KERNEL(projection_backward, T));
+  add(DYOOD_KERNEL(pair_decoder_forward, T)), add(DYOOD_KERNEL(pair_decoder_backward, T));
   add(DYOOD_KERNEL(kmeans_step, T));
+  export_shared_kernels<T>(add);
 }
 
 void export_kernels(Export add) {

@@ -6,9 +6,12 @@
 #include "laplacian/gpu.cuh"
 #include "link_intervention/gpu.cuh"
 #include "node_intervention/gpu.cuh"
+#include "pair_decoder/gpu.cuh"
 #include "pair_dot/gpu.cuh"
 #include "pair_facts/gpu.cuh"
+#include "pair_walks/gpu.cuh"
 #include "projection/gpu.cuh"
+#include "shared_kernels.h"
 
 namespace dyood::DYOOD_BACKEND {
 
@@ -22,11 +25,12 @@ void export_kernels(Export add) {
   add(DYOOD_KERNEL(feed_forward_forward, float)), add(DYOOD_KERNEL(feed_forward_backward, float));
   add(DYOOD_KERNEL(projection_forward, float)), add(DYOOD_KERNEL(projection_backward, float));
   add(DYOOD_KERNEL(pair_dot_forward, float)), add(DYOOD_KERNEL(pair_dot_backward, float));
-  add(DYOOD_KERNEL(kmeans_step, float));
+  add(DYOOD_KERNEL(pair_decoder_forward, float)), add(DYOOD_KERNEL(pair_decoder_backward, float));
+  add(DYOOD_KERNEL(kmeans_step, float)), add(DYOOD_KERNEL(pair_walks, float));
   add(DYOOD_KERNEL(laplacian_forward, float)), add(DYOOD_KERNEL(laplacian_backward, float));
   add(DYOOD_KERNEL(link_intervention_forward, float)), add(DYOOD_KERNEL(link_intervention_backward, float));
   add(DYOOD_KERNEL(node_intervention_forward, float)), add(DYOOD_KERNEL(node_intervention_backward, float));
-  export_pair_facts(add);
+  export_pair_facts(add), export_shared_kernels<float>(add);
 }
 
 }  // namespace dyood::DYOOD_BACKEND

@@ -80,6 +80,7 @@ template <class T> class Layout {
 
   // Stages a tile's rows of `matrix` as [chunk][group][vector of the chunk][4].
   void stage(const T* matrix, const int32_t* key_row, int64_t groups, V* staged) const {
+    for (int64_t edge = 0; edge < 4 * groups; ++edge) prefetch(matrix + larger(key_row[edge], 0) * width, width);
     for (int64_t group = 0; group < groups; ++group)
       for (int64_t chunk = 0; chunk < chunks; ++chunk)
         for (int64_t j = 0; j < chunk_vectors; ++j) {

@@ -65,6 +65,7 @@ template <int Lanes> struct Team {
 
 #ifdef DYOOD_GPU
 
+constexpr bool kOnGpu = true;
 constexpr int kJobThreads = 128;
 
 template <int Lanes, class Job>
@@ -73,26 +74,38 @@ __global__ void __launch_bounds__(kJobThreads) job_kernel(const __grid_constant_
   if (thread / Lanes < items) job(thread / Lanes, Team<Lanes>{int(thread % Lanes)});
 }
 
-template <int Lanes, class Job> void launch_teams(const Context& context, int64_t items, const Job& job) {
+template <int Lanes, class Job> void launch_teams(const Context& context, int64_t items, const Job& job, int64_t) {
   launch(context, job_kernel<Lanes, Job>, {dim3(ceil_div(items * Lanes, kJobThreads)), kJobThreads}, job, items);
 }
 
 #else
 
-template <int Lanes, class Job> void launch_teams(const Context& context, int64_t items, const Job& job) {
-  parallel_ranges(context, items, 4096, [&](Range range) {
+constexpr bool kOnGpu = false;
+
+template <int Lanes, class Job>
+void launch_teams(const Context& context, int64_t items, const Job& job, int64_t grain) {
+  parallel_ranges(context, items, grain, [&](Range range) {
     for (int64_t item = range.begin; item < range.end; ++item) job(item, Team<Lanes>{0});
   });
 }
 
 #endif
 
-template <class Job> void launch_threads(const Context& context, int64_t items, const Job& job) {
-  launch_teams<1>(context, items, job);
+constexpr int64_t kJobGrain = 4096;  // the items that are worth waking one of the CPU's threads
+
+template <class Job>
+void launch_threads(const Context& context, int64_t items, const Job& job, int64_t grain = kJobGrain) {
+  launch_teams<1>(context, items, job, grain);
 }
 
 template <class Job> void launch_warps(const Context& context, int64_t items, const Job& job) {
-  launch_teams<kWarp>(context, items, job);
+  launch_teams<kWarp>(context, items, job, kJobGrain);
+}
+
+// A warp for each item on a GPU, and one thread on the CPU. The job strides over its row by team.size.
+template <class Job>
+void launch_rows(const Context& context, int64_t items, const Job& job, int64_t grain = kJobGrain) {
+  launch_teams<kOnGpu ? kWarp : 1>(context, items, job, grain);
 }
 
 // out[item] = factor * the sum of partial[chunk, item] over the chunks.

@@ -26,15 +26,7 @@ __global__ void __launch_bounds__(kThreads) forward(const __grid_constant__ Args
 __global__ void __launch_bounds__(kThreads) backward(const __grid_constant__ Args a) {
   int64_t entry = blockIdx.x * int64_t(kThreads) + threadIdx.x, row = entry / a.width, column = entry % a.width;
   if (row >= a.left_rows + a.right_rows) return;
-  auto first_from = [&](int64_t wanted) {
-    int64_t low = 0;
-    for (int64_t high = 2 * a.pairs; low < high;) {
-      int64_t middle = (low + high) / 2;
-      if (a.sorted_ends[middle] < wanted) low = middle + 1;
-      else high = middle;
-    }
-    return low;
-  };
+  auto first_from = [&](int64_t wanted) { return count_below(a.sorted_ends, 2 * a.pairs, wanted); };
   bool is_left = row < a.left_rows;
   const float* others = (is_left ? a.right : a.left) + column;
   const int64_t* theirs = a.pair + is_left * a.pairs;

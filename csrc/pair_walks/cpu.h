@@ -1,32 +1,10 @@
-// Weighted counts of the walks of two and of three links between the ends of each pair, up to the pair's snapshot.
+// The walks from one start are spread over the nodes once, and all of its pairs read them there.
 #pragma once
 
 #include "common/parallel.h"
+#include "pair_walks/args.h"
 
 namespace dyood::DYOOD_BACKEND {
-
-// A link as one of its ends sees it. It is the pair's latest during [time, until). `degree` counts partners so far.
-struct PastLink {
-  using Word = int32_t;
-  Word partner, time, until, degree;
-};
-
-template <class T> struct PairWalksArgs {
-  const int64_t* ptr;     // [nodes + 1]
-  const PastLink* links;  // by node, then by time
-  int64_t nodes;
-  const T* fading;  // [ages], of which the last serves all older links
-  int64_t ages;
-  const int64_t *source, *target, *time, *order;  // `order` brings the pairs of one source and time together
-  int64_t pairs, most_links, most_steps;
-  T* walks;  // [pairs, 2, kWalkWeightings]
-
-  void describe(Fields& fields) const {
-    DYOOD_FIELDS(ptr, links, nodes, fading, ages, source, target, time, order, pairs, most_links, most_steps, walks);
-  }
-};
-
-constexpr int kWalkWeightings = 3;
 
 // The walks that reach a node. They are stale unless `visit` is the current one, which spares clearing.
 template <class T> struct Reached {
@@ -41,35 +19,21 @@ template <class T> struct Walker {
   int64_t time;
   int32_t visit;
 
-  Range latest_links(int64_t node, int64_t most) const {
-    int64_t low = a.ptr[node], high = a.ptr[node + 1];
-    if (low < high && a.links[high - 1].time <= time) low = high;
-    while (low < high) {
-      int64_t middle = (low + high) / 2;
-      if (a.links[middle].time <= time) low = middle + 1;
-      else high = middle;
-    }
-    return {larger(a.ptr[node], low - most), low};
-  }
-
   void prefetch_links(int64_t node) const {
     for (int64_t link = larger(a.ptr[node], a.ptr[node + 1] - 32); link < a.ptr[node + 1]; link += 4)
       __builtin_prefetch(a.links + link);
   }
 
-  T degree(Range links) const { return links.end > links.begin ? T(a.links[links.end - 1].degree) : T(1); }
-  T fade(const PastLink& link) const { return a.fading[smaller<int64_t>(time - link.time, a.ages - 1)]; }
-
   void spread_from(int64_t source) {
-    Range own = latest_links(source, a.most_links);
-    int64_t steps_each = a.most_steps / larger<int64_t>(1, own.end - own.begin);
+    Range own = a.latest_links(source, time, a.most_links);
+    int64_t steps_each = a.steps_each(own);
     for (int64_t i = own.begin; i < own.end; ++i) __builtin_prefetch(a.ptr + a.links[i].partner);
     for (int64_t i = own.begin; i < own.end; ++i) prefetch_links(a.links[i].partner);
     for (int64_t i = own.begin; i < own.end; ++i) {
       const PastLink& first = a.links[i];
       if (first.until <= time) continue;
-      Range onward = latest_links(first.partner, larger<int64_t>(1, steps_each));
-      T share = 1 / degree(onward), recent = share * fade(first);
+      Range onward = a.latest_links(first.partner, time, steps_each);
+      T share = 1 / a.degree(onward), recent = share * a.fade(first, time);
       reached[0][first.partner] = {{1, share, recent}, visit};
       for (int64_t j = onward.begin; j < onward.end; ++j) __builtin_prefetch(reached[1] + a.links[j].partner);
       for (int64_t j = onward.begin; j < onward.end; ++j) {
@@ -77,7 +41,7 @@ template <class T> struct Walker {
         Reached<T>& end = reached[1][second.partner];
         T keep = T(end.visit == visit), add = T(second.until > time);
         end = {{keep * end.weight[0] + add, keep * end.weight[1] + add * share,
-                keep * end.weight[2] + add * (recent * fade(second))},
+                keep * end.weight[2] + add * (recent * a.fade(second, time))},
                visit};
       }
     }
@@ -86,10 +50,10 @@ template <class T> struct Walker {
 
   void gather_at(int64_t target, T* walks) const {
     T sums[2][kWalkWeightings] = {};
-    Range own = latest_links(target, a.most_links);
+    Range own = a.latest_links(target, time, a.most_links);
     for (int64_t i = own.begin; i < own.end; ++i) {
       const PastLink& last = a.links[i];
-      T current = T(last.until > time), recent = fade(last);
+      T current = T(last.until > time), recent = a.fade(last, time);
       for (int length = 0; length < 2; ++length) {
         const Reached<T>& before = reached[length][last.partner];
         T add = current * T(before.visit == visit);

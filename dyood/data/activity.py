@@ -6,13 +6,16 @@ import copy
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
 from dyood.data.links import Events, Links
 from dyood.data.splice import Splice
-from dyood.ops.integers import sort_with_order
-from dyood.ops.states import TIME_BITS, States
+from dyood.ops.integers import take
+from dyood.ops.latest_rows import latest_rows
+from dyood.ops.resident import resident
+from dyood.ops.states import MAX_SNAPSHOTS, TIME_BITS, States
 
 # Half-lives are in snapshots; 0 counts the current snapshot alone. Fading keeps a count bounded as time passes.
 _LINK_HALF_LIVES = (0, 1, 4, 32)
@@ -22,7 +25,7 @@ _PARTNER_HALF_LIFE = 4
 _RECENCY = ("recency", "youth", "seen")
 MOST_FEATURES = 2 * len(_LINK_HALF_LIVES) + len(_OTHER_COUNTS + _PARTNER_MEANS + _RECENCY)  # a directed graph has them
 _LONGEST_GAP = 1024
-_QUERY_BLOCK = 1 << 14
+_QUERY_BLOCK = 1 << 15  # so that the temporaries stay in a CPU's cache
 
 
 class ActivityFeatures:
@@ -52,8 +55,7 @@ class ActivityFeatures:
     def __init__(self, graph: Links, repeated: Tensor) -> None:
         kinds = ("out_links", "in_links") if graph.directed else ("links",)
         self._counts = (*((kind, life) for kind in kinds for life in _LINK_HALF_LIVES), *_OTHER_COUNTS)
-        self._num_snapshots, self._num_sources = graph.num_snapshots, graph.num_sources
-        self._first_seen = graph.first_seen.numpy()
+        self._first_seen, self._num_sources = graph.first_seen, graph.num_sources
         self.names: tuple[str, ...] = (
             *(f"{kind}_{life}" for kind, life in self._counts),
             *_PARTNER_MEANS,
@@ -61,26 +63,28 @@ class ActivityFeatures:
             *(("side",) if graph.bipartite else ()),
         )
         self._fading = _fading_table([*(life for _, life in self._counts), *[np.inf] * len(_PARTNER_MEANS)])
-        self._keys = np.append(-1, graph.history.target.unique_consecutive().numpy())  # -1 is the row of no history
-        self._rows = np.zeros((len(self._keys), self._fading.shape[1]), np.float32)
+        self._keys = F.pad(graph.history.target.unique_consecutive(), (1, 0), value=-1)  # the row of no history
+        self._rows = torch.zeros(len(self._keys), self._fading.shape[1], dtype=torch.float32)
         self._accumulate(graph, repeated.numpy())
 
     def extended(self, graph: Links, fresh: Events, repeated: Tensor) -> ActivityFeatures:
         """The same for ``graph``, which has these links and the ``fresh`` ones. Earlier snapshots are not redone."""
-        new, keys = copy.copy(self), torch.from_numpy(self._keys)
-        new._num_snapshots, new._first_seen = graph.num_snapshots, graph.first_seen.numpy()
+        new = copy.copy(self)
+        new._first_seen = graph.first_seen
         if len(fresh.edge_time):
-            splice, added = Splice.of(keys, States(fresh.edge_index, fresh.edge_time).keys().flatten())
-            new._keys = splice(keys, added).numpy()
-            new._rows = splice(torch.from_numpy(self._rows)).numpy() if len(added) else self._rows.copy()
+            splice, added = Splice.of(self._keys, States(fresh.edge_index, fresh.edge_time).keys().flatten())
+            new._keys, new._rows = splice(self._keys, added), splice(self._rows) if len(added) else self._rows.clone()
             new._accumulate(graph, repeated.numpy(), int(fresh.edge_time.min()))
         return new
 
     def _accumulate(self, graph: Links, repeated: NDArray[np.bool_], since: int = 0) -> None:
         """Fill the rows in order of time, each from its node's previous row and the snapshot's links."""
-        next_row = np.searchsorted(self._keys, np.arange(graph.num_nodes) << TIME_BITS | since)
+        keys, rows, fading, first_seen = (
+            each.numpy() for each in (self._keys, self._rows, self._fading, self._first_seen)
+        )
+        next_row = np.searchsorted(keys, np.arange(graph.num_nodes) << TIME_BITS | since)
         position = np.zeros_like(next_row)
-        last_active = np.where(self._first_seen < since, self._keys[next_row - 1] & ((1 << TIME_BITS) - 1), 0)
+        last_active = np.where(first_seen < since, keys[next_row - 1] & ((1 << TIME_BITS) - 1), 0)
         link_columns = [
             column
             for column, (kind, life) in enumerate(self._counts)
@@ -91,8 +95,9 @@ class ActivityFeatures:
             position[nodes] = np.arange(len(nodes))
             ends = position[graph.links(time).numpy()]
             events = _count_events(ends, repeated[graph.ptr[time] : graph.ptr[time + 1]], len(nodes))
-            age, row = time - self._first_seen[nodes], next_row[nodes]
-            values = self._faded(np.where(age > 0, row - 1, 0), time - last_active[nodes])
+            age, row = time - first_seen[nodes], next_row[nodes]
+            values = rows.take(np.where(age > 0, row - 1, 0), axis=0)
+            values *= fading.take(time - last_active[nodes], axis=0, mode="clip")
             for column, (kind, _) in enumerate(self._counts):
                 values[:, column] += events[kind]
 
@@ -100,35 +105,21 @@ class ActivityFeatures:
             for column, trait in enumerate((np.log1p(weight), 1 / (1 + age)), start=len(self._counts)):
                 total = np.bincount(ends.ravel(), trait[ends[::-1]].ravel())
                 values[:, column] += (total - events["links"] * values[:, column]) / weight
-            self._rows[row] = values
+            rows[row] = values
             next_row[nodes], last_active[nodes] = row + 1, time
 
-    def _faded(self, row: NDArray[np.int64], gap: NDArray[np.int64]) -> NDArray[np.float32]:
-        return self._rows.take(row, axis=0) * self._fading.take(gap, axis=0, mode="clip")
-
     def at(self, node: Tensor, time: Tensor) -> Tensor:
-        """``[n, len(names)]`` float32 features of the states (node, time)."""
-        nodes, times = node.cpu().long().numpy(), time.cpu().long().numpy()
-        x = np.empty((len(nodes), len(self.names)), np.float32)
-        # Sorted queries walk the rows in order, and a block's temporaries stay in cache.
-        order = sort_with_order(torch.from_numpy(nodes))[1].numpy()
-        for start in range(0, len(order), _QUERY_BLOCK):
-            block = order[start : start + _QUERY_BLOCK]
-            x[block] = self._describe(nodes[block], times[block])
-        return torch.from_numpy(x)
-
-    def _describe(self, node: NDArray[np.int64], time: NDArray[np.int64]) -> NDArray[np.float32]:
-        origin = node << TIME_BITS
-        row = np.searchsorted(self._keys, origin + time.clip(-1, self._num_snapshots - 1), side="right") - 1
-        seen = self._keys[row] >= origin
-        gap, age = (time - (self._keys[row] - origin)) * seen, (time - self._first_seen[node]) * seen
-        values = self._faded(row * seen, gap)
-        # NumPy gives an element the same bits wherever it stands in a contiguous array; torch's kernels need not.
-        counts = np.log1p(np.ascontiguousarray(values[:, : len(self._counts)]))
-        columns = [counts, values[:, len(self._counts) :], seen / (1 + gap), seen / (1 + age), seen]
-        if self._num_sources is not None:
-            columns.append(node >= self._num_sources)
-        return np.column_stack([column.astype(np.float32, copy=False) for column in columns])
+        """``[n, len(names)]`` float32 features of the states (node, time), on their device."""
+        node, time, counts = node.long(), time.long(), len(self._counts)
+        x = torch.empty(len(node), len(self.names), device=node.device, dtype=torch.float32)
+        size = _QUERY_BLOCK if node.is_cpu else len(node) + 1
+        for who, when, out in zip(node.split(size), time.split(size), x.split(size), strict=True):
+            values, gap = latest_rows(self._keys, self._rows, self._fading, who << TIME_BITS, when, MAX_SNAPSHOTS - 1)
+            seen, age = gap >= 0, (when - take(resident(self._first_seen, node.device), who)).clamp_min_(0)
+            last = [seen / (1 + gap.clamp_min_(0)), seen / (1 + age), seen]
+            last += [] if self._num_sources is None else [who >= self._num_sources]
+            torch.cat([values.log1p()[:, :counts], values[:, counts:], torch.stack(last).T], 1, out=out)
+        return x
 
 
 def _count_events(ends: NDArray[np.int64], repeated: NDArray[np.bool_], size: int) -> dict[str, NDArray[np.int64]]:
@@ -145,8 +136,8 @@ def _count_events(ends: NDArray[np.int64], repeated: NDArray[np.bool_], size: in
     }
 
 
-def _fading_table(half_lives: list[float]) -> NDArray[np.float32]:
+def _fading_table(half_lives: list[float]) -> Tensor:
     """``[gap, column]`` share of a value that is left after ``gap`` snapshots."""
     rates = np.array([0.5 ** (1 / life) if life else 0.0 for life in half_lives])
     table = rates ** np.arange(_LONGEST_GAP + 1)[:, None]
-    return np.where(table < 1e-9, 0, table).astype(np.float32)  # Denormal products are slow.
+    return torch.from_numpy(np.where(table < 1e-9, 0, table)).float()  # Denormal products are slow.

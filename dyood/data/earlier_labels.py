@@ -75,8 +75,9 @@ class _Spread:
         row[nodes] = np.arange(len(nodes))
         edge, ptr, asked = np.concatenate(edges), np.append(0, np.concatenate(degrees).cumsum()), sizes[1]
 
-        own = self._by_node.at(nodes, np.full_like(nodes, time - self._wait))
-        everyone = self._of_all.at(np.zeros(1, np.int64), np.array([time - self._wait]))[:, 0]
+        known_at = torch.tensor(time - self._wait)
+        own = self._by_node.at(torch.from_numpy(nodes), known_at).numpy()
+        everyone = self._of_all.at(torch.tensor([0]), known_at)[:, 0].numpy()
         channels = [*own[:asked, _OWN].swapaxes(0, 1), np.repeat(everyone / (1 + everyone[:, -1:]), asked, 0)]
         seed = own[:, -1] / own[:, -1, -1:].clip(min=1)
         for weighting in _WEIGHTINGS:

@@ -7,8 +7,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from dyood.ops.integers import sort_with_order
+from dyood.ops.latest_rows import latest_rows
 
 HALF_LIVES = (1, 4, 16, np.inf)  # in snapshots
 Index = NDArray[np.int64]
@@ -44,10 +46,12 @@ def fading(snapshots: int) -> Floats:
     return np.where(shares < 1e-9, 0, shares).astype(np.float32)  # Denormal products are slow.
 
 
-def shrunk(sums: Floats) -> Floats:
+def shrunk(sums: Tensor) -> Tensor:
     """Sums that end in their weight, as means that one more value of 0 has joined, then the weight's logarithm."""
-    weight = np.ascontiguousarray(sums[..., -1:])  # so that an element's bits do not depend on where it stands
-    return np.concatenate([sums[..., :-1] / (1 + weight), np.log1p(weight) / 2], -1)
+    weight = sums[..., -1].contiguous()  # so that an element's bits do not depend on where it stands
+    means = sums / (1 + weight[..., None])
+    means[..., -1] = weight.log1p_().div_(2)
+    return means
 
 
 class FadedSums:
@@ -57,25 +61,22 @@ class FadedSums:
 
     Example:
         >>> sums = FadedSums(np.array([7, 7]), np.array([0, 1]), np.float32([[4], [1]]), snapshots=3)
-        >>> sums.at(np.array([7, 7, 8]), np.array([0, 1, 1]))[:, 0].tolist()  # at a half-life of 1, with the weight
+        >>> sums.at(torch.tensor([7, 7, 8]), torch.tensor([0, 1, 1]))[:, 0].tolist()  # a half-life of 1; the weight
         [[4.0, 1.0], [3.0, 1.5], [0.0, 0.0]]
     """
 
     def __init__(self, owner: Index, time: Index, values: Floats, snapshots: int) -> None:
-        self._snapshots, self._fading = snapshots, fading(snapshots)[:, :, None]
-        keys, sums = totals(owner * snapshots + time, values)
-        self._keys, self._rows = np.append(-1, keys), np.repeat(sums[:, None], len(HALF_LIVES), 1)
+        shares, (keys, sums) = fading(snapshots)[:, :, None], totals(owner * snapshots + time, values)
+        faded = np.repeat(sums[:, None], len(HALF_LIVES), 1)
         follows = np.append(np.diff(keys // snapshots, prepend=-1) == 0, False)
         rows = np.flatnonzero(~follows[:-1])
         while len(rows := rows[follows[rows + 1]] + 1):
-            self._rows[rows] += self._rows[rows - 1] * self._fading[keys[rows] - keys[rows - 1]]
+            faded[rows] += faded[rows - 1] * shares[keys[rows] - keys[rows - 1]]
+        self._snapshots, self._keys, self._rows = snapshots, torch.from_numpy(keys), torch.from_numpy(faded).flatten(1)
+        self._fading = torch.from_numpy(shares.repeat(sums.shape[1], 2)).flatten(1)
 
-    def at(self, owner: Index, time: Index, then: Callable[[Floats], Floats] = np.asarray) -> Floats:
-        """``[n, half-lives, V + 1]``, and zeros for a negative time. ``then`` maps the sums, and keeps zeros."""
-        wanted, order = ordered(owner * self._snapshots + time.clip(0, self._snapshots - 1))
-        row = np.searchsorted(self._keys, wanted, "right") - 1
-        gap = wanted - self._keys[row]
-        found = np.flatnonzero(gap <= time[order].clip(max=self._snapshots - 1))
-        sums = np.zeros((len(owner), *self._rows.shape[1:]), np.float32)
-        sums[order[found]] = then(self._rows[row[found] - 1] * self._fading[gap[found]])
-        return sums
+    def at(self, owner: Tensor, time: Tensor) -> Tensor:
+        """``[n, half-lives, V + 1]`` on the queries' device, and zeros for a negative time."""
+        last, index = self._snapshots - 1, (self._keys, self._rows, self._fading)
+        sums, _ = latest_rows(*index, owner * self._snapshots, time.clamp_max(last), last)
+        return sums.unflatten(1, (len(HALF_LIVES), -1))

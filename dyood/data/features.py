@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from dyood.errors import InputError
-from dyood.ops.integers import search
-from dyood.ops.states import States
+from dyood.ops.latest_rows import UNFADED, latest_rows
+from dyood.ops.states import MAX_SNAPSHOTS, TIME_BITS, States
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +51,7 @@ class NodeFeatures:
         return States(self.node, self.time).keys()
 
     def at(self, node: Tensor, time: Tensor) -> Tensor:
-        """``[n, width]`` features of the states (node, time); NaN before a node's first row."""
-        if len(self.values) == 0:
-            return torch.full((len(node), len(self.names)), torch.nan)
-        row = search(self._keys, States(node, time).keys(), "right") - 1
-        known = (row >= 0) & (self.node[row] == node)
-        return self.values.index_select(0, row.clamp_min(0)).masked_fill_(~known[:, None], torch.nan)
+        """``[n, width]`` features of the states (node, time), on their device; NaN before a node's first row."""
+        origin = node.long() << TIME_BITS
+        x, gap = latest_rows(self._keys, self.values, UNFADED, origin, time.long(), MAX_SNAPSHOTS - 1)
+        return x.masked_fill_(gap[:, None] < 0, torch.nan)

@@ -100,6 +100,7 @@ class LinkValues:
 
     Each block of facts has, for each of ``HALF_LIVES``, the shrunk means and the logarithm of the number of links,
     repeats included. A directed graph has a block for each direction. A graph without values reads as all missing.
+    Answers are on the device of their queries.
     """
 
     def __init__(self, graph: Links, inputs: LinkInputs) -> None:
@@ -111,9 +112,12 @@ class LinkValues:
         known = ~np.isnan(label := raw[:, -1] if inputs.labels else np.full(len(raw), np.nan))
         self._labels = _Dated(ends[:, known], time[known], label_columns(label[known], inputs.codes, inputs.standard))
 
-    def _pair(self, ends: Index, directed: bool) -> Index:
-        source, target = ends if directed else (ends.min(0), ends.max(0))
-        return source * self._nodes + target
+    def _pair(self, ends: Tensor, directed: bool) -> Tensor:
+        source, target = ends if directed else (ends[0].minimum(ends[1]), ends[0].maximum(ends[1]))
+        return target.add(source, alpha=self._nodes)
+
+    def _stored_pair(self, links: _Dated, directed: bool) -> Index:
+        return self._pair(torch.from_numpy(links.ends), directed).numpy()
 
     def _by_node(self, links: _Dated, *more: Floats) -> list[FadedSums]:
         """Of the links that a node gave and received, or of all. ``more`` has further columns for each end."""
@@ -123,7 +127,7 @@ class LinkValues:
         return [FadedSums(links.ends.ravel(), np.tile(links.time, 2), np.vstack(columns), self._snapshots)]
 
     def _by_pair(self, links: _Dated) -> FadedSums:
-        return FadedSums(self._pair(links.ends, self._directed), links.time, links.columns, self._snapshots)
+        return FadedSums(self._stored_pair(links, self._directed), links.time, links.columns, self._snapshots)
 
     @cached_property
     def _node_values(self) -> list[FadedSums]:
@@ -133,7 +137,8 @@ class LinkValues:
     def _node_labels(self) -> list[FadedSums]:
         """With the partner's own means at the time, which tell a harsh rater from a bad film."""
         links, plain = self._labels, self._by_node(self._labels)
-        means = [np.hstack([each.at(end, links.time, shrunk)[:, -1, :-1] for each in plain]) for end in links.ends]
+        ends, time = torch.from_numpy(links.ends), torch.from_numpy(links.time)
+        means = [torch.cat([shrunk(each.at(end, time)[:, -1])[:, :-1] for each in plain], 1).numpy() for end in ends]
         return self._by_node(links, *means[::-1])
 
     @cached_property
@@ -146,26 +151,26 @@ class LinkValues:
 
     def node_values(self, states: States) -> Tensor:
         """``[n, directions, half-lives, values + 1]``."""
-        return _stacked([each.at(states.node.numpy(), states.time.numpy(), shrunk) for each in self._node_values])
+        return shrunk(torch.stack([each.at(*states) for each in self._node_values], 1))
 
     def node_labels(self, states: States) -> Tensor:
         """As :meth:`node_values`, with the partners' means after the labels' own.
 
         Last come the roots of the classes' shares, since the first link of a rare class says the most.
         """
-        node, time = states.node.numpy(), states.time.numpy() - self._inputs.delay
-        means = [each.at(node, time, shrunk) for each in self._node_labels]
-        return _stacked([np.concatenate([each, np.sqrt(each[..., : len(self._inputs.codes)])], -1) for each in means])
+        time = states.time - self._inputs.delay
+        means = shrunk(torch.stack([each.at(states.node, time) for each in self._node_labels], 1))
+        return torch.cat([means, means[..., : len(self._inputs.codes)].sqrt()], -1)
 
     def pair_values(self, pairs: Tensor, time: Tensor) -> Tensor:
-        return self._both_ways(self._pair_values, pairs.cpu().numpy(), time.cpu().numpy())
+        return self._both_ways(self._pair_values, pairs, time)
 
     def pair_labels(self, pairs: Tensor, time: Tensor) -> Tensor:
-        return self._both_ways(self._pair_labels, pairs.cpu().numpy(), time.cpu().numpy() - self._inputs.delay)
+        return self._both_ways(self._pair_labels, pairs, time - self._inputs.delay)
 
-    def _both_ways(self, sums: FadedSums, pairs: Index, time: Index) -> Tensor:
-        ways = [pairs, pairs[::-1]] if self._directed else [pairs]
-        return _stacked([sums.at(self._pair(ends, self._directed), time, shrunk) for ends in ways])
+    def _both_ways(self, sums: FadedSums, pairs: Tensor, time: Tensor) -> Tensor:
+        ways = [pairs, pairs.flip(0)] if self._directed else [pairs]
+        return shrunk(torch.stack([sums.at(self._pair(ends, self._directed), time) for ends in ways], 1))
 
     @cached_property
     def attributes(self) -> Tensor:
@@ -173,11 +178,10 @@ class LinkValues:
 
         In a directed graph those of the links into the message's target come first, then of those out of it.
         """
-        ends, time, _ = self._values
-        keys = np.unique(time * self._nodes**2 + self._pair(ends, False))
+        keys = np.unique(self._values.time * self._nodes**2 + self._stored_pair(self._values, False))
         blocks = []
         for links in (self._values, *([] if self._inputs.delay or not self._inputs.labels else [self._labels])):
-            row = np.searchsorted(keys, links.time * self._nodes**2 + self._pair(links.ends, False))
+            row = np.searchsorted(keys, links.time * self._nodes**2 + self._stored_pair(links, False))
             found, sums = totals(row + len(keys) * (self._directed & (links.ends[0] > links.ends[1])), links.columns)
             blocks.append(np.zeros((len(keys) * (1 + self._directed), sums.shape[1]), np.float32))
             blocks[-1][found] = np.column_stack([sums[:, :-1] / sums[:, -1:], np.log1p(sums[:, -1].copy())])
@@ -199,7 +203,3 @@ def _raw_values(events: Events, inputs: LinkInputs) -> Floats:
     if events.values.shape[1] < width:
         raise InputError(f"the model reads {width} values of each link, but the graph has {events.values.shape[1]}")
     return events.values.numpy()
-
-
-def _stacked(blocks: list[Floats]) -> Tensor:
-    return torch.from_numpy(np.stack(blocks, 1))

@@ -26,7 +26,9 @@ from dyood.ops.integers import (
     starts_of_runs,
     take,
 )
+from dyood.ops.latest_rows import UNFADED, latest_rows
 from dyood.ops.pair_walks import pair_walks
+from dyood.ops.resident import resident
 from dyood.ops.states import MAX_SNAPSHOTS, States
 
 _HALF_LIFE = 2  # in snapshots
@@ -43,7 +45,8 @@ class EarlierLinks(NamedTuple):
 class PairHistory:
     """Answers for ``[2, n]`` pairs, each from the snapshots up to its own ``time``. Memory is O(links).
 
-    A pair's answer does not depend on the other pairs. Degrees and walks ignore the direction of links.
+    A pair's answer is on its device, and does not depend on the other pairs.
+    Degrees and walks ignore the direction of links.
 
     Example:
         >>> from dyood.data import DynamicGraph
@@ -62,8 +65,8 @@ class PairHistory:
         # A leading -1 stands for "no link".
         self._keys = torch.cat([pair.new_tensor([-1]), pair * self._snapshots + take(links.edge_time, order)])
         place = count_up(len(pair), pair)
-        self._ordinal = F.pad(place + 1 - (place * starts_of_runs(pair)).cummax(0).values, (1, 0)).float()
-        self._repeats = torch.empty_like(order, dtype=torch.bool).scatter_(0, order, self._ordinal[1:] > 1)
+        self._ordinal = F.pad(place + 1 - (place * starts_of_runs(pair)).cummax(0).values, (1, 0)).float()[:, None]
+        self._repeats = torch.empty_like(order, dtype=torch.bool).scatter_(0, order, self._ordinal[1:, 0] > 1)
 
     def extended(self, links: Links, fresh: Events) -> PairHistory:
         """The same for ``links``, which are these and the ``fresh`` ones. Only their pairs and ends are redone."""
@@ -82,7 +85,7 @@ class PairHistory:
         pair = sorted_unique(pair)
         first, last = (search(new._keys, (pair + step) * new._snapshots) for step in (0, 1))
         rows, ordinal = (concatenated_ranges(start, last - first) for start in (first, torch.ones_like(first)))
-        new._ordinal = splice(self._ordinal).index_copy_(0, rows, ordinal.float())
+        new._ordinal = splice(self._ordinal).index_copy_(0, rows, ordinal.float()[:, None])
         pair, time = divide(new._keys[rows], new._snapshots)
         landed = search(links.keys, links.keys_of(fresh))
         new._repeats = Splice(landed - count_up(len(landed), landed), len(self._repeats))(self._repeats)
@@ -114,19 +117,18 @@ class PairHistory:
     def _checked(self, pairs: Tensor, time: Tensor, ordered: bool) -> tuple[Tensor, Tensor]:
         check_shape("pairs", pairs, 2, "n")
         check_shape("time", time, pairs.shape[1])
-        check_index("pairs", pairs, self._nodes)
-        check_index("time", time, self._snapshots)
-        source, target = pairs = pairs.to(self._keys)
-        return pairs if ordered else torch.stack([source.minimum(target), source.maximum(target)]), time.to(self._keys)
+        if pairs.is_cpu:  # the GPU's kernels check for themselves
+            check_index("pairs", pairs, self._nodes)
+            check_index("time", time, self._snapshots)
+        source, target = pairs = pairs.long()
+        return pairs if ordered else torch.stack([source.minimum(target), source.maximum(target)]), time.long()
 
     def earlier_links(self, pairs: Tensor, time: Tensor) -> EarlierLinks:
         """``[n]`` facts of each pair's own links; in a directed graph, of those from its source to its target."""
         (source, target), now = self._checked(pairs, time, self._directed)
         origin = (source * self._nodes + target) * self._snapshots
-        wanted, order = sort_with_order(origin + now)  # searches in order share their cache misses
-        last = torch.empty_like(order).scatter_(0, order, search(self._keys, wanted, "right") - 1)
-        when = take(self._keys, last) - origin
-        return EarlierLinks(take(self._ordinal, last) * (when >= 0), (when >= 0) / (1 + now - when))
+        times, gap = latest_rows(self._keys, self._ordinal, UNFADED, origin, now, self._snapshots - 1)
+        return EarlierLinks(times[:, 0], (gap >= 0) / (1 + gap.clamp_min(0)))
 
     def walks(self, pairs: Tensor, time: Tensor, most_links: int = 1024, most_steps: int = 1 << 17) -> Tensor:
         """``[n, 2, 3]`` sums over the walks of two links (common neighbours) and of three, in three weightings.
@@ -139,7 +141,7 @@ class PairHistory:
         walks from one start are its partners' latest, ``most_steps`` in all.
         """
         check_count(1, most_links=most_links, most_steps=most_steps)
-        index = _FADING.to(self._keys.device), self._history.ptr, self._past_links
+        index = (resident(each, pairs.device) for each in (_FADING, self._history.ptr, self._past_links))
         return pair_walks(*index, *self._checked(pairs, time, False), most_links, most_steps)[0]
 
 

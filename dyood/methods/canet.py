@@ -37,6 +37,8 @@ class EnvironmentMixture(Encoder):
     Training draws the environment by Gumbel-softmax, and ``prior_weight`` pulls the estimator towards a uniform prior.
     """
 
+    capturable = True
+
     def __init__(
         self,
         in_size: int,

@@ -1,5 +1,7 @@
 """DSPA ("Mitigating Dynamic Graph Distribution Shifts via Spectral Augmentation", IJCAI 2026)."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -8,15 +10,16 @@ from dyood.checks import check_choice, check_count, check_heads, check_share
 from dyood.data.graph import DynamicGraph
 from dyood.errors import InputError
 from dyood.methods.method import Method
+from dyood.model.blocks.fitted_views import FittedViews, UnionPlan, spectral_views
 from dyood.model.blocks.message_passing import GraphConvolution, plan_hops
-from dyood.model.blocks.views import ViewObjective, Views, spectral_views, variance
+from dyood.model.blocks.views import ViewObjective, variance
 from dyood.model.model import Model
 from dyood.model.objective import Terms
-from dyood.model.protocols import Batch, Encoder, Encoding, Plan, Problem
+from dyood.model.protocols import Batch, Encoder, Encoding, Plan, Problem, Samples
 from dyood.nn import ranks
 from dyood.nn.contrastive import ContrastiveLoss, unit_rows
-from dyood.ops.indexing import gather_rows, sum_by_group
-from dyood.ops.integers import contains
+from dyood.ops.indexing import gather_rows
+from dyood.ops.integers import contains, positions, search, sort_with_order, take
 from dyood.ops.states import States
 
 
@@ -27,7 +30,7 @@ class SnapshotGCN(Encoder):
     each scaled to unit length. That code's dropout (0.5 and 0.9) is one setting here, and is off by default.
     """
 
-    capturable = memoryless = True
+    capturable = reads_link_weights = True
 
     def __init__(self, in_size: int, *, width: int = 32, chunks: int = 4, dropout: float = 0.0) -> None:
         super().__init__()
@@ -47,12 +50,21 @@ class SnapshotGCN(Encoder):
         return Encoding(unit_rows(z.unflatten(1, (self.chunks, -1))).flatten(1))
 
 
+class _Planned(NamedTuple):
+    views: UnionPlan | None
+    changeable: Tensor
+    keys: Tensor  # of the states, sorted
+    rows: Tensor
+
+
 class SpectralInvariance(ViewObjective):
     """Task loss on the graph + ``variance_weight`` * its variance over spectral views + ``alpha`` * InfoNCE.
 
     The ablations are ``alpha=0`` (no contrastive loss), ``views=0`` (no augmentation), ``flips=uniform`` and
     ``flips=exact`` (exact eigenvalues).
     """
+
+    views: FittedViews | None
 
     def __init__(
         self,
@@ -78,38 +90,44 @@ class SpectralInvariance(ViewObjective):
         uniform, exact = flips == "uniform", flips == "exact"
         self.views = spectral_views(views, ratio, rank=rank, uniform=uniform, exact=exact) if views else None
 
+    def plan(self, model: Model, samples: Samples) -> _Planned | None:
+        if self.views is None:
+            return None
+        states = samples.states.to(model.device)
+        changeable = self.views.changeable(states)  # most states have no link, and so the same embedding in every view
+        views = self.views.plan(model, States(*(take(each, changeable) for each in states)))
+        return _Planned(views, changeable, *sort_with_order(states.keys()))
+
     def forward(self, model: Model, batch: Batch) -> Terms:
         original = model(batch)
         if self.views is None:
             return {"task": original.risk}
-        shifted = self._embed_views(model, batch, self.views, original.encoding.z)
+        planned = batch.objective_plan or self.plan(model, batch.samples)
+        assert planned is not None
+        shifted = [model.encoder(view.x, view.plan).z for view in self.views(model, batch, planned.views)]
+        if planned.views is not None:
+            shifted = [original.encoding.z.index_copy(0, planned.changeable, z) for z in shifted]
         losses = [model.loss(model.head(z, batch.rows, batch.features), batch.target) for z in shifted]
         spread = variance(torch.stack([ranks.batch_mean(each) for each in losses]))
         terms = {"task": original.risk, "variance": self.variance_weight * spread}
         if not self.alpha:
             return terms
-        z = self._at_anchors(batch, [original.encoding.z, *shifted])
-        shuffle = torch.Generator().manual_seed(int(ranks.agreed(torch.randint(2**62, (), device=model.device))))
-        return terms | {"contrast": self.alpha * self.contrast(z[0], z[1:], shuffle)}
+        z = self._at_anchors(planned, [original.encoding.z, *shifted])
+        return terms | {"contrast": self.alpha * self.contrast(z[0], z[1:], shuffle=False)}
 
-    def _embed_views(self, model: Model, batch: Batch, views: Views, z: Tensor) -> list[Tensor]:
-        graph, states = batch.samples.graph, batch.samples.states
-        if not model.encoder.memoryless:
-            return [model.encoder(*model.plan(graph, states, view)).z for view in views.graphs]
-        # A state without a link has none in any view, so this encoder would repeat its embedding. Most states are so.
-        (rows,) = torch.where(contains(views.graph.history.target, states.keys()))
-        linked, rows = States(states.node[rows], states.time[rows]), rows.to(z.device)
-        return [z.index_copy(0, rows, model.encoder(*model.plan(graph, linked, view)).z) for view in views.graphs]
-
-    def _at_anchors(self, batch: Batch, embeddings: list[Tensor]) -> Tensor:
-        """``[1 + K, n, width]`` embeddings of distinct states drawn from the whole batch, the same on every rank."""
-        keys = batch.samples.states.keys().to(batch.rows.device)
-        anchors = ranks.draw_samples(keys, self.anchors, batch.rows.T.flatten()).unique()
-        place = torch.searchsorted(anchors, keys).clamp_max_(len(anchors) - 1)
-        (rows,) = torch.where(anchors[place] == keys)
-        own = torch.stack([gather_rows(z, rows) for z in embeddings], dim=1)
+    def _at_anchors(self, planned: _Planned, embeddings: list[Tensor]) -> Tensor:
+        """``[1 + K, n, width]`` embeddings of distinct states of the whole batch, in an order that all ranks draw."""
+        keys, everyones = planned.keys, ranks.union(planned.keys)
+        lots = ranks.agreed(torch.rand(len(everyones), device=keys.device))
+        chosen = lots.topk(min(self.anchors, len(lots))).indices
+        if everyones is keys:
+            rows = take(planned.rows, chosen)
+            return torch.stack([gather_rows(z, rows) for z in embeddings])
+        anchors = take(everyones, chosen)
+        held = positions(contains(keys, anchors))
+        own = torch.stack([gather_rows(z, take(planned.rows, search(keys, anchors[held]))) for z in embeddings])
         # A state that several ranks hold is summed once for each, which a cosine ignores.
-        return ranks.sum_over_ranks(sum_by_group(own, place[rows], len(anchors))).transpose(0, 1)
+        return ranks.sum_over_ranks(own.new_zeros(len(own), len(anchors), own.shape[2]).index_copy(1, held, own))
 
 
 DSPA = Method(

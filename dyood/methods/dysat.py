@@ -20,6 +20,8 @@ class SelfAttentionNetwork(Encoder):
     A structural layer is ``ELU(GAT(h)) + linear(h)``, with its heads side by side.
     """
 
+    capturable = True
+
     def __init__(self, in_size: int, *, width: int = 16, heads: int = 4, layers: int = 2, dropout: float = 0.1) -> None:
         super().__init__()
         check_count(1, layers=layers)

@@ -88,7 +88,7 @@ class ChannelEncoder(Encoder):
     pattern is the embedding with zeros in its invariant channels.
     """
 
-    has_variant = True
+    has_variant = capturable = True
 
     def __init__(
         self,
@@ -117,7 +117,7 @@ class ChannelEncoder(Encoder):
             keys = past.keys()
             linked = degrees(graph, past).nonzero()[:, 0]
             ends, (hop,) = plan_hops(graph, States.of(keys[linked]), 1, device, loops=False)
-            rows, others = rows_among(keys, ends.keys())
+            rows, others = rows_among(keys, ends.keys().cpu())
             share = gather_rows((self.neighbor_cap / hop.target_ptr.diff()).clamp_max(1), hop.pairs[0])
             stages.insert(0, _Stage(hop, rows.to(device), share, packing))
             states = States.of(torch.cat([keys, others]))

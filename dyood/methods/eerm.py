@@ -7,7 +7,8 @@ from torch import Tensor
 
 from dyood.checks import check_choice, check_count
 from dyood.methods.dspa import DSPA
-from dyood.model.blocks.views import ViewObjective, Views, spectral_views, variance
+from dyood.model.blocks.fitted_views import spectral_views
+from dyood.model.blocks.views import ViewObjective, Views, variance
 from dyood.model.model import Model
 from dyood.model.objective import Terms
 from dyood.model.protocols import Batch, Problem, Task
@@ -51,10 +52,12 @@ class GraphEditors(Views):
         self.partners[:, 0] = neighbour[order[degree.cumsum(0) - degree + draws[:, 0] % degree]]
         self.register_buffer("logits", torch.zeros(self.count, _PARTNERS, len(states), device=model.device))
 
-    def draw_flips(self, generator: torch.Generator) -> list[Tensor]:
-        self._probability = self.logits.softmax(1)
+    def draw(self, seed: int) -> None:
+        self._probability, generator = self.logits.softmax(1), torch.Generator().manual_seed(seed)
         noise = torch.rand(self.count, self.edits, 1, len(self.node), generator=generator).to(self.logits.device)
         self._drawn = (self._probability.cumsum(1)[:, None, :-1] <= noise).sum(2)
+
+    def flips(self) -> list[Tensor]:
         node, time = self.node.repeat(self.edits), self.time.repeat(self.edits)
         return [torch.stack([node, self.partners.T.gather(0, slots).flatten(), time]) for slots in self._drawn.cpu()]
 
@@ -100,7 +103,7 @@ class ExploredRisk(ViewObjective):
             self.views = spectral_views(views, ratio, uniform=environment_from == "uniform")
 
     def forward(self, model: Model, batch: Batch) -> Terms:
-        risks = torch.stack([model(view).risk for view in self.views(model, batch)])
+        risks = torch.stack([model(view).risk for view in self.views(model, batch, batch.objective_plan)])
         spread = variance(risks)
         if isinstance(self.views, GraphEditors):
             self.views.reward += spread.detach()

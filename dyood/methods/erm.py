@@ -3,15 +3,10 @@
 from dyood.methods.method import Method
 from dyood.methods.settings import Settings
 from dyood.model.blocks.attention_encoder import AttentionEncoder
-from dyood.model.objective import Objective
 
 # Links validate better with more weight decay than the papers'.
 DEFAULTS: Settings = {"weight_decay": 1e-3}
 NODE_DEFAULTS: Settings = {"width": 32, "weight_decay": 5e-7}
 
 
-class TaskLoss(Objective):
-    capturable = True
-
-
-ERM = Method(AttentionEncoder, TaskLoss, defaults=DEFAULTS, task_defaults={"node": NODE_DEFAULTS})
+ERM = Method(AttentionEncoder, defaults=DEFAULTS, task_defaults={"node": NODE_DEFAULTS})

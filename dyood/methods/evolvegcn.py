@@ -72,6 +72,8 @@ class EvolvingGCN(Encoder):
     input, so every earlier snapshot is computed whole.
     """
 
+    capturable = True
+
     def __init__(
         self, in_size: int, *, width: int = 16, layers: int = 2, evolution: str = "O", unit_summaries: bool = True
     ) -> None:

@@ -15,6 +15,7 @@ from dyood.ops.states import States
 class GraphAutoEncoder(Encoder):
     """``z = GCN(relu(GCN(x)))``, with hidden layers of twice the width (Kipf and Welling, 2016)."""
 
+    capturable = True
     outputs = 1  # vectors of ``width`` values that the last layer gives
 
     def __init__(self, in_size: int, *, width: int = 16, layers: int = 2) -> None:

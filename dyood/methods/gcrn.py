@@ -17,6 +17,8 @@ from dyood.ops.states import States
 class RecurrentGCN(Encoder):
     """``z_t = GRU(GCN(x_t), z_{t-1})``, with the GCN on snapshot t alone (Seo et al., 2016)."""
 
+    capturable = True
+
     def __init__(self, in_size: int, *, width: int = 16, layers: int = 2) -> None:
         super().__init__()
         check_count(1, width=width, layers=layers)

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from dyood.errors import InputError
@@ -13,6 +12,7 @@ from dyood.model.model import Model
 from dyood.model.protocols import Task
 from dyood.nn import ranks
 from dyood.nn.intervention import sample_losses
+from dyood.ops.indexing import membership
 
 
 class InvariantRisk(PenalisedRisk):
@@ -49,7 +49,7 @@ def scale_slopes(logits: Tensor, target: Tensor, numeric: bool = False) -> Tenso
         return 2 * (logits - target) * logits
     if logits.dim() == 1:
         return (logits.sigmoid() - target) * logits
-    return ((logits.softmax(1) - F.one_hot(target, logits.shape[1])) * logits).sum(1)
+    return ((logits.softmax(1) - membership(target, logits.shape[1]).T.to(logits.dtype)) * logits).sum(1)
 
 
 IRM = replace(DYSAT, objective=InvariantRisk)

@@ -52,7 +52,7 @@ class SpectralEncoder(Encoder):
     takes the current step; ``"spectrum"``, the default for nodes, maps each by one MLP.
     """
 
-    has_variant = True
+    has_variant = capturable = True
 
     def __init__(
         self,

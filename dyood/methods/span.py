@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from dyood.checks import check_share
 from dyood.methods.dspa import DSPA
-from dyood.model.blocks.views import FittedViews, ViewObjective
+from dyood.model.blocks.fitted_views import FittedViews
+from dyood.model.blocks.views import ViewObjective
 from dyood.model.model import Model
 from dyood.model.objective import Terms
 from dyood.model.protocols import Batch, Problem
@@ -83,7 +84,7 @@ class SpectralContrast(ViewObjective):
         uses = sum_by_group(batch.x.new_ones(len(ends)), ends, len(time))
         sizes = ranks.sum_over_ranks(sum_by_group(uses, time, snapshots))
         real, corrupted, summaries = [], [], []
-        for view in self.views(model, batch):
+        for view in self.views(model, batch, batch.objective_plan):
             x = view.x * ranks.agreed((torch.rand(view.x.shape[1], device=model.device) >= self.feature_drop).float())
             real.append(model.encoder(x, view.plan).z)
             shuffled = gather_rows(x, _shuffle_within(view.plan.inputs.time.to(model.device)))
@@ -100,7 +101,7 @@ class SpectralContrast(ViewObjective):
 
 def _shuffle_within(time: Tensor) -> Tensor:
     """A random permutation of the rows that moves none to another snapshot."""
-    shuffled = torch.randperm(len(time), device=time.device)
+    shuffled = torch.rand(len(time), device=time.device).argsort()
     shuffled = shuffled[time[shuffled].argsort(stable=True)]
     return torch.empty_like(shuffled).index_copy_(0, time.argsort(stable=True), shuffled)
 

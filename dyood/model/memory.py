@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from dyood.data.graph import DynamicGraph
-from dyood.model.model import Model
 from dyood.ops.states import States
 
 _HOST_BYTES = 2 << 30
@@ -19,25 +18,24 @@ _SMALLEST_BATCH = 4096
 _PER_FEATURE, _PER_COLUMN, _PER_SAMPLE = 4, 24, 100
 
 
-def _allowance(device: torch.device) -> int:
-    return torch.cuda.get_device_properties(device).total_memory // 4 if device.type == "cuda" else _HOST_BYTES
+def allowance(device: torch.device) -> int:
+    """The bytes that a step may use. As many again may be kept between epochs, and on a GPU, of the features."""
+    return _HOST_BYTES if device.type == "cpu" else torch.cuda.get_device_properties(device).total_memory // 4
 
 
-def fitting_batch_size(model: Model, graph: DynamicGraph, states: States, samples: int = 0) -> int:
-    """How many of some samples, or of the states themselves, to take at once; 0 for all."""
-    features = len(model.scaler.mean)
-    per_state = (
-        _PER_FEATURE * features + _PER_COLUMN * min(model.encoder.width, 64) + _PER_FEATURE * model.encoder.width
-    )
-    allowance = _allowance(model.device) / 4 * (1 if samples else 3)  # without gradients, a third is held
-    if (len(states.node) + 2 * graph.num_links) * per_state + samples * _PER_SAMPLE <= allowance:
+def fitting_batch_size(
+    features: int, width: int, device: torch.device, graph: DynamicGraph, states: States, samples: int
+) -> int:
+    per_state = _PER_FEATURE * (features + width) + _PER_COLUMN * min(width, 64)
+    floats = allowance(device) / 4 * (1 if samples else 3)  # without gradients, a third is held
+    if (len(states.node) + 2 * graph.num_links) * per_state + samples * _PER_SAMPLE <= floats:
         return 0
     earlier = (
         int((States.of(graph.history.target.unique_consecutive()).time <= states.time.max()).sum())
         if len(states.node)
         else 0
     )
-    share = allowance / (max(earlier, len(states.node), 1) * per_state + samples * _PER_SAMPLE)
+    share = floats / (max(earlier, len(states.node), 1) * per_state + samples * _PER_SAMPLE)
     # Half, because a smaller batch still reads many of the same neighbours.
     return 0 if share >= 1 else max(_SMALLEST_BATCH, int((samples or len(states.node)) * share / 2))
 
@@ -47,7 +45,7 @@ class Room:
 
     def __init__(self, device: torch.device, links: int) -> None:
         # A large graph's own indices take that memory on the host, and few of its batches would fit anyway.
-        self.left = max(0, _allowance(device) - (device.type == "cpu") * links * _BYTES_PER_LINK)
+        self.left = max(0, allowance(device) - (device.type == "cpu") * links * _BYTES_PER_LINK)
 
     def holds(self, *things: Any) -> bool:
         """Whether the tensors in these fit. If so, they take up their room."""

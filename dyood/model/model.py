@@ -11,14 +11,17 @@ import torch
 from torch import Tensor, nn
 
 from dyood.data.graph import DynamicGraph
+from dyood.model.memory import allowance, fitting_batch_size
 from dyood.model.protocols import Batch, Encoder, Encoding, Plan, Samples, Task
 from dyood.model.scaling import FeatureScaler
 from dyood.model.swap import FeatureSwap
 from dyood.nn import ranks
 from dyood.ops.indexing import gather_rows
+from dyood.ops.resident import resident
 from dyood.ops.states import States
 
 _MOST_FITTED_STATES = 200_000
+_CPU = torch.device("cpu")
 
 
 class Prediction(NamedTuple):
@@ -32,11 +35,14 @@ class Prediction(NamedTuple):
     @property
     def risk(self) -> Tensor:
         """The mean task loss plus the encoder's penalty."""
-        return ranks.batch_mean(self.losses) + self.regulariser
+        mean = ranks.batch_mean(self.losses)
+        return mean if self.encoding.penalty is None else mean + self.regulariser
 
 
 class Head(nn.Module):
     """Scores samples from their embeddings. Subclasses take ``(problem, width, *, settings...)``."""
+
+    facts_on_device = False  # True if ``features`` takes its samples on the model's device, and not on the CPU
 
     def prepare(self, model: Model, task: Task) -> None:
         """Fit any statistics of the training data into buffers, before training."""
@@ -85,10 +91,19 @@ class Model(nn.Module):
             self.scaler.scale.mul_(self.swap.persistence(task.draw(np.random.default_rng(0)).states).to(self.device))
 
     def inputs(self, graph: DynamicGraph, states: States) -> Tensor:
-        """Scaled features of some states. Only these rows leave host memory."""
-        states = self.swap(states) if self.swap and self.training else states
-        x = graph.inputs(states)
-        return self.scaler(x.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else x)
+        """Scaled features of some states. A GPU keeps the graph's, or if they are too large, gets only these rows."""
+        fits = (
+            self.device.type == "cpu"
+            or graph.features is None
+            or graph.features.values.nbytes <= allowance(self.device)
+        )
+        states = states.to(self.device if fits else _CPU)
+        x = graph.inputs(self.swap(states) if self.swap and self.training else states)
+        return self.scaler(x if fits else x.pin_memory().to(self.device, non_blocking=True))
+
+    def fitting_batch_size(self, graph: DynamicGraph, states: States, samples: int = 0) -> int:
+        """How many of some samples, or of the states themselves, to take at once; 0 for all."""
+        return fitting_batch_size(len(self.scaler.mean), self.encoder.width, self.device, graph, states, samples)
 
     def plan(self, graph: DynamicGraph, states: States, view: DynamicGraph | None = None) -> tuple[Tensor, Plan]:
         """The encoder's two arguments. With a ``view``, it follows that graph's links and keeps this one's features."""
@@ -96,13 +111,15 @@ class Model(nn.Module):
         return self.inputs(graph, plan.inputs), plan
 
     def head_features(self, samples: Samples) -> Tensor | None:
-        features = self.head.features(samples) if samples.facts is None else samples.facts
-        return None if features is None else features.to(self.device)
+        features = samples.facts
+        if features is None and self.head.reads_facts:
+            features = self.head.features(samples.to(self.device if self.head.facts_on_device else _CPU))
+        return None if features is None else resident(features, self.device)
 
     def batch(self, samples: Samples) -> Batch:
         """Plan samples, and move them to the device."""
         x, plan = self.plan(samples.graph, samples.states)
-        rows, target = samples.rows.to(self.device), samples.target.to(self.device)
+        rows, target = resident(samples.rows, self.device), resident(samples.target, self.device)
         return Batch(samples, plan, x, rows, target, self.head_features(samples))
 
     def on_view(self, batch: Batch, view: DynamicGraph) -> Batch:

@@ -1,11 +1,12 @@
 """The loss to minimise."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from torch import Tensor, nn
 
 from dyood.model.model import Model
-from dyood.model.protocols import Batch, Problem, Task
+from dyood.model.protocols import Batch, Problem, Samples, Task
 
 Terms = dict[str, Tensor]
 
@@ -21,9 +22,14 @@ class Objective(nn.Module):
 
     def __init__(self, problem: Problem, width: int) -> None:
         super().__init__()
+        if type(self) is Objective:
+            self.capturable = True
 
     def prepare(self, model: Model, task: Task) -> None:
         """Work done once before training, and again, under the same seed, when a run resumes."""
+
+    def plan(self, model: Model, samples: Samples) -> Any:
+        """Any index of its own that depends on the samples' states alone. It is kept with the encoder's plan."""
 
     def start_epoch(self, epoch: int) -> None:
         """Called before each epoch's first batch. Epochs count from 1."""

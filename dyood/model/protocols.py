@@ -6,7 +6,7 @@ supplies the samples. The keyword-only arguments of the three parts' constructor
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -15,7 +15,8 @@ from torch import Tensor, nn
 
 from dyood.data.graph import DynamicGraph
 from dyood.data.link_values import LinkInputs
-from dyood.ops.integers import distinct, divide
+from dyood.ops.integers import distinct, divide, take
+from dyood.ops.resident import resident
 from dyood.ops.states import States
 
 
@@ -88,12 +89,20 @@ class Samples:
 
     @property
     def nodes(self) -> Tensor:
-        return self.states.node[self.rows]
+        return take(self.states.node, self.rows.flatten()).view(self.rows.shape)
 
     @property
     def time(self) -> Tensor:
         """``[n]`` snapshot of each sample's states."""
-        return self.states.time[self.rows[0]]
+        return take(self.states.time, self.rows[0])
+
+    def to(self, device: torch.device) -> Samples:
+        """On a device, but for times and facts. What stays the same between draws is uploaded only once."""
+        if self.rows.device == self.states.node.device == device:
+            return self
+        rows, target = resident(self.rows, device), resident(self.target, device)
+        groups = None if self.environment is None else resident(self.environment, device)
+        return replace(self, states=self.states.to(device), rows=rows, target=target, environment=groups)
 
     def take(self, index: Tensor) -> Samples:
         """Some of the samples, with only the states that they read."""
@@ -112,7 +121,10 @@ class Plan(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Samples made ready on the model's device: ``x`` for ``plan.inputs``, and the head's own ``features``."""
+    """Samples made ready on the model's device: ``x`` for ``plan.inputs``, and the head's own ``features``.
+
+    ``objective_plan`` is the result of :meth:`Objective.plan`, in the batches that a trainer makes.
+    """
 
     samples: Samples
     plan: Plan
@@ -120,6 +132,7 @@ class Batch:
     rows: Tensor
     target: Tensor
     features: Tensor | None
+    objective_plan: Any = None
 
 
 class Encoding(NamedTuple):
@@ -161,7 +174,7 @@ class Encoder(nn.Module):
 
     width: int
     has_variant = False
-    memoryless = False  # True if a state without a link in its own snapshot reads no other state
+    reads_link_weights = False  # True if its plan is plan_hops', and an edge of weight 0 there is as good as none
     capturable = False  # True if forward never reads from the device, so that a CUDA graph can replay it
 
     def plan(self, graph: DynamicGraph, states: States, device: torch.device) -> Plan:

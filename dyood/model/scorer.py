@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from dyood.data.graph import DynamicGraph
-from dyood.model.memory import fitting_batch_size
 from dyood.model.model import Model
 from dyood.model.protocols import Plan, Samples
 from dyood.ops.states import States
@@ -24,7 +23,7 @@ class Scorer:
 
     def __init__(self, model: Model, graph: DynamicGraph, states: States, batch_size: int = 0) -> None:
         self.model, self.graph, self.states = model.eval(), graph, states
-        self.batch_size = batch_size = batch_size or fitting_batch_size(model, graph, states)
+        self.batch_size = batch_size = batch_size or model.fitting_batch_size(graph, states)
         self._whole = None if 0 < batch_size < len(states.node) else model.plan(graph, states)
 
     def _plans(self) -> Iterator[tuple[Tensor, Plan]]:

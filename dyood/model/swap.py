@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from dyood.data.features import NodeFeatures
+from dyood.ops.resident import resident
 from dyood.ops.states import States
 
 _MOST_COMPARED_STATES = 200_000
@@ -18,9 +19,9 @@ class FeatureSwap:
 
     def __call__(self, states: States) -> States:
         """Each state at a random other snapshot. It stays if it has no features yet, or nowhere else to go."""
-        first = self._first[states.node]
+        first = resident(self._first, states.node.device)[states.node]
         span = (self._stop - first).clamp_min(1)
-        step = 1 + (torch.rand(len(span)) * (span - 1)).long()
+        step = 1 + (torch.rand(len(span), device=span.device) * (span - 1)).long()
         return States(
             states.node, torch.where(states.time < first, states.time, first + (states.time - first + step) % span)
         )

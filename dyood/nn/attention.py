@@ -15,17 +15,11 @@ from dyood.nn.snapshots import Attributes, Graph, read_graph
 from dyood.ops import CompactNeighborhood, EdgeHistory, Neighborhood, attention_weights, disentangled_attention
 from dyood.ops.feed_forward import feed_forward
 from dyood.ops.indexing import gather_rows
+from dyood.ops.layer_weights import time_bias, time_encoding
+from dyood.ops.linear import linear
 from dyood.ops.projection import project_states
 
 __all__ = ["DisentangledAttentionLayer", "DisentangledEncoder", "FeedForward", "time_encoding"]
-
-
-def time_encoding(num_snapshots: int, size: int, like: Tensor) -> Tensor:
-    """``[num_snapshots, size]`` sines and cosines of the snapshot's index, scaled to about unit length."""
-    column = torch.arange(size, device=like.device)
-    frequency = 1e-4 ** (column // 2 * 2 / max(size, 1))
-    angle = torch.arange(num_snapshots, device=like.device)[:, None] * frequency + column % 2 * (torch.pi / 2)
-    return (angle.sin() * (2 / max(size, 1)) ** 0.5).to(like.dtype)
 
 
 class DisentangledAttentionLayer(nn.Module):
@@ -85,8 +79,7 @@ class DisentangledAttentionLayer(nn.Module):
         check_shape("h", h, *hood.key_shape, self.width)
         h = h.reshape(-1, self.width).to(self.bias.dtype)  # autocast may have narrowed it
         queries, heads = torch.Size(hood.query_shape).numel(), (self.heads, self.width // self.heads)
-        code = time_encoding(hood.num_snapshots, self.time_size, h)
-        bias = self.bias + (code[:, :, None] * self.time_weight[:, None]).sum(2)
+        bias = time_bias(self.bias, self.time_weight, hood.num_snapshots)
         q, k, v = project_states(h, hood.key_times(), self.state_weight, bias, queries)
         q, k = q.view(*hood.query_shape, *heads), k.view(*hood.key_shape, *heads)
         score_bias, read, keys, values = self._with_attributes(hood, k, v.view(k.shape), edge_attr)
@@ -113,11 +106,11 @@ class DisentangledAttentionLayer(nn.Module):
         return self.edge_score(edge_attr), by_edge, k, v + self.edge_value(edge_attr).view(v.shape)
 
     def _feed_forward(self, invariant: Tensor, variant: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
-        block, mask = self.feed_forward, self.feature_mask.softmax(0)
+        block = self.feed_forward
         if not (is_plain(block, FeedForward) and block.fuses()):
-            return block(torch.addcmul(own, invariant, mask)), block(variant)
-        weights = block.folded()
-        return feed_forward(invariant, own, weights._replace(scale=mask)), feed_forward(variant, None, weights)
+            return block(torch.addcmul(own, invariant, self.feature_mask.softmax(0))), block(variant)
+        masked, plain = block.folded(self.feature_mask)
+        return feed_forward(invariant, own, masked), feed_forward(variant, None, plain)
 
     def extra_repr(self) -> str:
         return f"{self.width}, heads={self.heads}, time_size={self.time_size}"
@@ -193,7 +186,9 @@ class DisentangledEncoder(nn.Module):
                 raise InputError(f"{name} must have {item} for each of {count} layers, got {len(given)}")
         states, weights = plan[0].key_shape, []
         check_shape("x", x, *(states[-1:] if x.dim() == 2 else states), getattr(self.embed, "in_features", "in_size"))
-        h = self.embed(x).expand(*states, -1)
+        plain = x.dim() == 2 and is_plain(self.embed, nn.Linear)
+        h = linear(x, self.embed.weight, self.embed.bias) if plain else self.embed(x)
+        h = h if h.shape[:-1] == states else h.expand(*states, -1)
         for depth, (layer, hood, values) in enumerate(zip(self.layers, plan, attributes, strict=True), 1):
             patterns = layer(F.dropout(h, self.dropout, self.training), hood, values, return_attention_weights)
             if return_attention_weights:

@@ -37,13 +37,16 @@ class ContrastiveLoss(Stateless):
             raise InputError(f"block_size must be at least 2, got {block_size}")
         self.temperature, self.block_size = temperature, block_size
 
-    def forward(self, anchor: Tensor, views: Tensor, generator: torch.Generator | None = None) -> Tensor:
+    def forward(
+        self, anchor: Tensor, views: Tensor, generator: torch.Generator | None = None, shuffle: bool = True
+    ) -> Tensor:
         """The scalar loss, which is 0 with fewer than two nodes or without views.
 
         Args:
             anchor: ``[n, d]`` embeddings of the original graph.
             views: ``[K, n, d]`` embeddings of the same nodes in the views, or ``[n, d]`` for one view.
             generator: source of the shuffle, on any device; torch's global one by default.
+            shuffle: False if the nodes are in a random order already.
         """
         check_shape("anchor", anchor, "n", "d")
         if isinstance(views, Tensor) and views.dim() == 2:
@@ -60,7 +63,9 @@ class ContrastiveLoss(Stateless):
         num_blocks = math.ceil(num_nodes / self.block_size)
         size = math.ceil(num_nodes / num_blocks)
         if num_blocks > 1:
-            order = draw_uniform(num_nodes, generator=generator, device=anchor.device).argsort(stable=True)
+            order = torch.arange(num_nodes, device=anchor.device)
+            if shuffle:
+                order = draw_uniform(num_nodes, generator=generator, device=anchor.device).argsort(stable=True)
             # The first nodes fill up the last block, where they serve as negatives only.
             order = torch.cat([order, order[: num_blocks * size - num_nodes]])
             anchor, views = anchor.index_select(0, order), views.index_select(1, order)

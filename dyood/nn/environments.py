@@ -1,14 +1,13 @@
 """Environment inference and the environment-level invariance loss of I-DIDA (Zhang et al., arXiv 2311.14255)."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dyood.checks import check_count, check_integer, check_shape
 from dyood.nn import ranks
 from dyood.nn.guards import Stateless, require
 from dyood.ops.indexing import gather_rows, sum_by_group
-from dyood.ops.kmeans import kmeans_step
+from dyood.ops.kmeans import kmeans_step, unit_centroids
 
 
 class EnvironmentInference(nn.Module):
@@ -54,10 +53,9 @@ class EnvironmentInference(nn.Module):
             restarts = ranks.draw_samples(z_var, self.iterations * len(self.centroids), rows)
             sums = self.centroids
             for restart in restarts.chunk(self.iterations):
-                centroids = F.normalize(torch.where(sums.any(1, keepdim=True), sums, restart))
-                cluster, sums = kmeans_step(z_var, weight, centroids)
+                cluster, sums = kmeans_step(z_var, weight, unit_centroids(sums, restart))
                 sums = ranks.sum_over_ranks(sums)
-            self.centroids.copy_(F.normalize(sums))
+            self.centroids.copy_(unit_centroids(sums, sums))
         else:
             require(self.centroids.any(), "EnvironmentInference is not fitted: call it in training mode first")
             cluster, _ = kmeans_step(z_var, weight, self.centroids)
@@ -90,13 +88,13 @@ class EnvironmentLoss(Stateless):
         check_shape("environment", environment, losses.shape[0])
         check_integer("environment", environment)
         count, environment = self.environments, environment.long()
-        valid, groups = (environment >= 0) & (environment < count), count
-        if self.ignore_index is not None:
-            ignored, groups = environment == self.ignore_index, count + 1
-            valid, environment = valid | ignored, environment.masked_fill(ignored, count)
+        valid, ignored = environment.clamp(0, count - 1) == environment, self.ignore_index
+        if ignored is not None:
+            valid |= environment == ignored
         require(valid, f"environment must lie in [0, {count}) or be ignore_index", environment)
-        means, sizes = ranks.group_means(losses, environment, groups)
-        return ranks.variance_among(means[:count], sizes[:count]).to(losses.dtype)
+        if ignored is not None and 0 <= ignored < count:
+            environment = environment.masked_fill(environment == ignored, -1)
+        return ranks.variance_of_groups(losses, environment, count)
 
     def extra_repr(self) -> str:
         return f"environments={self.environments}"

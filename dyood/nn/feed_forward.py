@@ -4,8 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dyood.checks import check_shape
 from dyood.nn.guards import is_plain, reset_children
-from dyood.ops.feed_forward import FeedForwardWeights, feed_forward
+from dyood.ops.feed_forward import feed_forward
+from dyood.ops.layer_weights import Block, fold
 
 
 class FeedForward(nn.Module):
@@ -27,14 +29,15 @@ class FeedForward(nn.Module):
         plain = is_plain(norm, nn.LayerNorm) and is_plain(expand, nn.Linear) and is_plain(contract, nn.Linear)
         return plain and norm.eps == 1e-5 and all(part.bias is not None for part in (norm, expand, contract))
 
-    def folded(self) -> FeedForwardWeights:
-        """The weights for the fused operator, with the norm's affine map and ``a`` folded in."""
-        mix, ones = self.mix.sigmoid(), torch.ones_like(self.norm.bias)
-        w1, b1 = self.expand.weight * self.norm.weight, (self.expand.weight * self.norm.bias).sum(1) + self.expand.bias
-        return FeedForwardWeights(w1.T, b1, mix * self.contract.weight.T, mix * self.contract.bias, ones - mix, ones)
+    def folded(self, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """The fused operator's weights for an input that the softmax of ``mask`` scales, and for a plain one."""
+        layers = (each for layer in (self.norm, self.expand, self.contract) for each in (layer.weight, layer.bias))
+        return fold(Block(*layers, self.mix, mask))  # type: ignore[call-arg]
 
     def forward(self, x: Tensor) -> Tensor:
         if self.fuses():
-            return feed_forward(x.reshape(-1, x.shape[-1]), None, self.folded()).view(x.shape)
+            check_shape("x", x, *x.shape[:-1], *self.norm.normalized_shape)
+            _, weights = self.folded(torch.zeros_like(self.norm.bias))
+            return feed_forward(x.reshape(-1, x.shape[-1]), None, weights).view(x.shape)
         mix = self.mix.sigmoid()
         return mix * self.contract(F.gelu(self.expand(self.norm(x)), approximate="tanh")) + (1 - mix) * x

@@ -109,7 +109,7 @@ class InterventionLoss(Stateless):
             target = torch.where(known, target, 0)
         top = logits.shape[1] - 1 if classes else 1
         expected = "a class from 0 to C - 1" if classes else "from 0 to 1"
-        require((target >= 0) & (target <= top), f"each target must be {expected}, or ignore_index", target)
+        require(target.clamp(0, top) == target, f"each target must be {expected}, or ignore_index", target)
         return target, known
 
     def _variance(self, logits: Tensor, gates: Tensor, target: Tensor, time: Tensor | None) -> Tensor:

@@ -12,6 +12,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from dyood.ops.group_variance import MOST_GROUPS, group_variance
+from dyood.ops.group_variance import variance_among as variance_among
 from dyood.ops.indexing import gather_rows, sum_by_group
 
 _shared = False
@@ -54,7 +56,7 @@ def batch_share(count: int, device: torch.device) -> Tensor | float:
 def batch_mean(values: Tensor) -> Tensor:
     """The mean of per-sample values over the whole batch; 0 if it is empty."""
     if not _shared:
-        return values.sum() / max(1, len(values))
+        return values.mean() if values.dim() == 1 and len(values) else values.sum() / max(1, len(values))
     total, count = sum_over_ranks(torch.stack([values.sum(), values.new_tensor(len(values))]))
     return total / count.clamp_min(1)
 
@@ -67,12 +69,12 @@ def group_means(values: Tensor, group: Tensor, count: int) -> tuple[Tensor, Tens
     return totals / sizes.clamp_min(1), sizes.detach()
 
 
-def variance_among(means: Tensor, sizes: Tensor, correction: int = 1) -> Tensor:
-    """The variance of the means of the groups that are not empty."""
-    present = sizes > 0
-    count = present.sum()
-    deviation = (means - means.sum() / count.clamp_min(1)) * present
-    return deviation.square().sum() / (count - correction).clamp_min(1)
+def variance_of_groups(values: Tensor, group: Tensor, count: int) -> Tensor:
+    """The sample variance of the means of those of ``count`` groups that are not empty. Other values are left out."""
+    if not _shared and count <= MOST_GROUPS:
+        return group_variance(values, group, count)
+    means, sizes = group_means(values, group.masked_fill((group < 0) | (group > count), count), count + 1)
+    return variance_among(means[:count], sizes[:count]).to(values.dtype)
 
 
 def agreed(value: Tensor) -> Tensor:
@@ -93,12 +95,23 @@ def batch_position(count: int, device: torch.device) -> tuple[int, int]:
     return int(counts[: dist.get_rank()].sum()), int(counts.sum())
 
 
+def union(keys: Tensor) -> Tensor:
+    """The sorted, distinct keys of all ranks, given each one's."""
+    if not _shared:
+        return keys
+    first, total = batch_position(len(keys), keys.device)
+    return sum_over_ranks(nn.functional.pad(keys, (first, total - first - len(keys)))).unique()
+
+
 def draw_samples(values: Tensor, count: int, rows: Tensor | None = None) -> Tensor:
     """The values of ``count`` samples, drawn with replacement from the whole batch and detached.
 
     Sample i has ``values[i]``, or ``values[rows[i]]`` if ``rows`` is given.
     """
     local = len(values if rows is None else rows)
+    if local and not _shared:
+        index = torch.randint(local, (count,), device=values.device)
+        return gather_rows(values.detach(), index if rows is None else rows[index])
     first, total = batch_position(local, values.device)
     index = agreed(torch.randint(max(1, total), (count,), device=values.device)) - first
     if local == 0:

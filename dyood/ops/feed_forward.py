@@ -23,17 +23,24 @@ class FeedForwardWeights(NamedTuple):
     keep: Tensor
     scale: Tensor
 
+    def packed(self) -> Tensor:
+        return torch.cat([tensor.flatten() for tensor in self])
 
-def feed_forward(x: Tensor, residual: Tensor | None, weights: FeedForwardWeights) -> Tensor:
+
+def packed_size(width: int, hidden: int) -> int:
+    return (2 * width + 1) * hidden + 3 * width
+
+
+def feed_forward(x: Tensor, residual: Tensor | None, packed: Tensor) -> Tensor:
     """``keep * u + gelu(layer_norm(u) @ w1 + b1) @ w2 + b2`` with ``u = x * scale + residual``, for ``[n, width]``."""
-    width, hidden = weights.w1.shape
-    check_shape("x", x, "n", width)
+    check_shape("x", x, "n", "width")
     if residual is not None:
         check_shape("residual", residual, *x.shape)
-    given = {"x": x, "weights": torch.cat([tensor.flatten() for tensor in weights])}
-    check_shape("weights", given["weights"], (2 * width + 1) * hidden + 3 * width)
-    (x, parameters, *rest), dtype = to_kernel_dtype(**given, **({} if residual is None else {"residual": residual}))
-    return cast(_feed_forward(x, rest[0] if rest else None, parameters, hidden)[0], dtype)
+    hidden = (packed.shape[0] - 3 * x.shape[1]) // (2 * x.shape[1] + 1)
+    check_shape("weights", packed, packed_size(x.shape[1], max(hidden, 1)))
+    given = {} if residual is None else {"residual": residual}
+    (x, packed, *rest), dtype = to_kernel_dtype(x=x, weights=packed, **given)
+    return cast(_feed_forward(x, rest[0] if rest else None, packed, hidden)[0], dtype)
 
 
 def feed_forward_reference(x: Tensor, residual: Tensor | None, weights: FeedForwardWeights) -> Tensor:

@@ -21,6 +21,7 @@ from dyood.ops.integers import (
     take,
 )
 from dyood.ops.neighborhood import CompactNeighborhood, Neighborhood
+from dyood.ops.resident import resident
 from dyood.ops.schedule import Spans
 from dyood.ops.states import TIME_BITS, States
 
@@ -86,6 +87,12 @@ class EdgeHistory:
         limited = copy.copy(self)
         limited.window, limited.max_neighbors = window, max_neighbors
         return limited
+
+    def to(self, device: torch.device | str) -> EdgeHistory:
+        """The same index on a device, to which it is uploaded only once."""
+        moved, arrays = copy.copy(self), (self.target, self.source, self.edge_id, self.ptr)
+        moved.target, moved.source, moved.edge_id, moved.ptr = (resident(each, torch.device(device)) for each in arrays)
+        return moved
 
     def subset(self, edges: Tensor) -> EdgeHistory:
         """The index of the edges at some ascending positions of this one."""

@@ -1,13 +1,14 @@
 """One step of cosine k-means."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from dyood.checks import check_count, check_shape
 from dyood.ops import native
 from dyood.ops.dtypes import cast, to_kernel_dtype
 from dyood.ops.indexing import membership
-from dyood.ops.library import Operator, Tensors, chunk_count, gpu_chunk_count
+from dyood.ops.library import Operator, Tensors, chunk_count, gpu_chunk_count, in_float32
 
 
 def kmeans_step(x: Tensor, weight: Tensor, centroids: Tensor) -> tuple[Tensor, Tensor]:
@@ -43,4 +44,34 @@ _step = Operator(
     fake=lambda x, weight, centroids: [x.new_empty(x.shape[0], dtype=torch.int64), x.new_empty(centroids.shape)],
     results=2,
     serves_gpu=lambda x, _, centroids: x.dtype == torch.float32 and centroids.numel() <= 512,
+)
+
+
+def unit_centroids(sums: Tensor, restart: Tensor) -> Tensor:
+    """The ``[K, width]`` sums at unit length. An empty cluster takes its row of ``restart`` instead."""
+    check_shape("sums", sums, "K", "width")
+    check_shape("restart", restart, *sums.shape)
+    tensors, dtype = to_kernel_dtype(sums=sums, restart=restart)
+    return cast(_centroids(*tensors)[0], dtype)
+
+
+def unit_centroids_reference(sums: Tensor, restart: Tensor) -> Tensor:
+    return F.normalize(torch.where(sums.any(1, keepdim=True), sums, restart))
+
+
+def _scale(sums: Tensor, restart: Tensor) -> Tensors:
+    centroids, (clusters, width) = native.allocate(sums), sums.shape
+    native.launch(
+        "kmeans_centroids", sums, dict(sums=sums, restart=restart, clusters=clusters, width=width, centroids=centroids)
+    )
+    return [centroids]
+
+
+_centroids = Operator(
+    "kmeans_centroids",
+    "Tensor sums, Tensor restart",
+    reference=unit_centroids_reference,
+    forward=_scale,
+    fake=lambda sums, _: [sums.new_empty(sums.shape)],
+    serves_gpu=in_float32,
 )

@@ -135,6 +135,11 @@ class Operator:
         return [grad.contiguous() for grad, want in zip(gradients, args[-1], strict=True) if want and grad is not None]
 
 
+def in_float32(first: Tensor, *_: Any) -> bool:
+    """The commonest ``serves_gpu``."""
+    return first.dtype == torch.float32
+
+
 def _fake_gradients(*args: Any) -> Tensors:
     return [arg.new_empty(arg.shape) for arg, want in zip(args, args[-1], strict=False) if want]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from dyood.ops import native
 from dyood.ops.dtypes import autocasting
@@ -20,6 +20,11 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if pays and x.is_cpu and weight.is_cpu and x.dtype is weight.dtype is torch.float32 and not autocasting(x):
         return _linear(x, weight, bias)[0]
     return F.linear(x, weight, bias)
+
+
+class NarrowLinear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
 
 
 def _fields(x: Tensor, weight: Tensor, bias: Tensor | None) -> dict[str, Any]:

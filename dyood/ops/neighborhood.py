@@ -64,7 +64,7 @@ class Neighborhood:
         if (device := torch.device(device)) == self.device:
             return self
         attributes = self.__getstate__()
-        if (device.type == "cuda") == self.edge_id.is_cuda:
+        if (device.type == "cpu") == self.edge_id.is_cpu:
             attributes.update(schedule=self.schedule, sizes=self.sizes)
         else:
             attributes.update(getattr(self, "_upload", {}))

@@ -10,7 +10,7 @@ from dyood.checks import check_index, check_integer, check_same_device, check_sh
 from dyood.ops import native
 from dyood.ops.dtypes import cast, to_kernel_dtype
 from dyood.ops.indexing import gather_rows
-from dyood.ops.library import Gradients, Operator, Tensors
+from dyood.ops.library import Gradients, Operator, Tensors, in_float32
 
 
 def pair_dot(left: Tensor, right: Tensor, pairs: Tensor) -> Tensor:
@@ -66,5 +66,5 @@ _pair_dot = Operator(
     fake=lambda left, right, pairs: [left.new_empty(pairs.shape[1])],
     backward=_backward,
     differentiable=2,
-    serves_gpu=lambda left, *_: left.dtype == torch.float32,
+    serves_gpu=in_float32,
 )

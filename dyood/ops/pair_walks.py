@@ -8,6 +8,8 @@ from dyood.ops.integers import concatenated_ranges, count_up, search, sort_with_
 from dyood.ops.library import Operator, Tensors
 from dyood.ops.states import States
 
+_MOST_GPU_LINKS = 4096  # they are sorted in shared memory
+
 
 def pair_walks_reference(
     fading: Tensor, ptr: Tensor, links: Tensor, pairs: Tensor, time: Tensor, most_links: int, most_steps: int
@@ -63,4 +65,5 @@ pair_walks = Operator(
     reference=pair_walks_reference,
     forward=_forward,
     fake=lambda fading, ptr, links, pairs, *_: [fading.new_empty(pairs.shape[1], 2, 3)],
+    serves_gpu=lambda *args: args[5] <= _MOST_GPU_LINKS,
 )

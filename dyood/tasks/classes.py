@@ -1,6 +1,6 @@
 """Predicting a class."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from dyood.model.protocols import Problem
 from dyood.model.scorer import score
 from dyood.tasks import metrics
 from dyood.tasks.labelled import LabelTask
+from dyood.tasks.precision import MeanPrecision
 from dyood.tasks.predictor import Answers
 from dyood.tasks.task import Metrics, Part, figures, groups, is_cold
 
@@ -32,6 +33,7 @@ class Classification(LabelTask):
     titles: ClassVar = {"accuracy": "accuracy", "macro_f1": "macro-F1", "auc": "AUC"}
     titles_explained = "Macro-F1, which chooses among settings, and AUC show whether rare classes are found."
     recorded, chooses_settings, in_percent = ("average_precision", "majority_accuracy"), "macro_f1", True
+    scores_on_device = True
 
     def __init__(self, dataset: Dataset, *, balance: bool = True) -> None:
         super().__init__(dataset)
@@ -67,13 +69,26 @@ class Classification(LabelTask):
         return part._replace(samples=self.samples_of(self.graph, self._own, torch.cat([own, *stand_ins])))
 
     def mean_score(self, part: Part, logits: Tensor) -> float | None:
+        metrics.check_scores(logits.numpy())
+        return float(self.scoring(part, logits.device)(logits)) if len(logits) else None
+
+    def scoring(self, part: Part, device: torch.device) -> Callable[[Tensor], Tensor]:
         """The mean of macro-F1 and macro-AP. In both, a rare class counts as much as a common one."""
-        scores, actual = logits.numpy(), part.samples.target.numpy()
-        chances = class_chances(scores, self.problem)
-        present = np.unique(actual[actual < scores.shape[1]])
-        precisions = (metrics.average_precision(*one_against_rest(chances, actual, each)) for each in present)
-        macro_f1 = metrics.macro_f1(metrics.predicted_classes(scores), actual)
-        return metrics.mean_of_known([macro_f1, metrics.mean_of_known(precisions)])
+        actual, known = part.samples.target, len(self.problem.classes)
+        column = torch.arange(known).expand(len(actual), -1)
+        precision = MeanPrecision(column.flatten(), (column == actual[:, None]).flatten(), device)
+        sizes = actual.bincount(minlength=len(self._names)).double()
+        actual, sizes, shift = (each.to(device) for each in (actual, sizes, _repeat_shift(self.problem)))
+
+        def score(logits: Tensor) -> Tensor:
+            predicted = logits.argmax(1)
+            mentions = sizes.scatter_add(0, predicted, sizes.new_ones(len(actual)))
+            correct = torch.zeros_like(sizes).scatter_add_(0, predicted, (predicted == actual).double())
+            macro_f1 = (2 * correct / mentions).nanmean()
+            macro_ap = precision((logits.double() - shift).softmax(1).flatten())
+            return (macro_f1 + macro_ap) / (1 + precision.defined)
+
+        return score
 
     def report(self, part: Part, model: Model, batch_size: int) -> Metrics:
         """Figures are pooled over the samples, so that a snapshot with two of them does not weigh as a full one."""
@@ -145,8 +160,11 @@ class Classification(LabelTask):
 
 def class_chances(logits: NDArray[np.floating], problem: Problem) -> NDArray[np.float64]:
     """``[n, C]`` probabilities at the classes' true shares: the repeats of rare classes are divided out again."""
-    repeats = torch.tensor(problem.repeats or [1], dtype=torch.float64)
-    return (torch.from_numpy(logits).double() - repeats.log()).softmax(1).numpy()
+    return (torch.from_numpy(logits).double() - _repeat_shift(problem)).softmax(1).numpy()
+
+
+def _repeat_shift(problem: Problem) -> Tensor:
+    return torch.tensor(problem.repeats or [1], dtype=torch.float64).log()
 
 
 def one_against_rest(chances: NDArray[Any], actual: NDArray[Any], index: int) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -1,9 +1,10 @@
 """Predicting a number."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import ClassVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -26,6 +27,7 @@ class Regression(LabelTask):
     titles: ClassVar = {"rmse": "RMSE", "mae": "MAE"}
     titles_explained = "RMSE and MAE are in the label's own unit, and lower is better."
     recorded, lower_is_better, numeric = ("r2", "mean_rmse"), True, True
+    scores_on_device = True
 
     def __init__(self, dataset: Dataset) -> None:
         super().__init__(dataset)
@@ -50,6 +52,10 @@ class Regression(LabelTask):
 
     def mean_score(self, part: Part, logits: Tensor) -> float | None:
         return self._measure(logits.numpy(), part.samples.target.numpy()).get("rmse")
+
+    def scoring(self, part: Part, device: torch.device) -> Callable[[Tensor], Tensor]:
+        actual, deviation = part.samples.target.to(device, torch.float64), self.problem.standard[1]
+        return lambda logits: deviation * (logits - actual).square().mean().sqrt()
 
     def report(self, part: Part, model: Model, batch_size: int) -> Metrics:
         actual = part.samples.target.numpy()

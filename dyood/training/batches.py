@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,19 +12,24 @@ from torch import Tensor
 
 from dyood.model.memory import Room
 from dyood.model.model import Model
+from dyood.model.objective import Objective
 from dyood.model.protocols import Batch, Block, Plan, Samples
-from dyood.ops.states import States
+from dyood.ops.resident import resident
 from dyood.tasks.task import Task
+
+
+class _Plans(NamedTuple):
+    encoder: Plan
+    objective: Any
 
 
 @dataclass
 class _Kept:
     """What one block has computed."""
 
-    plan: Plan | None = None
+    plans: _Plans | None = None
     x: Tensor | None = None
     draws: dict[int, Samples] = field(default_factory=dict)
-    states: States | None = None
 
 
 @dataclass(frozen=True)
@@ -39,25 +45,26 @@ class Batches:
     """Cuts a task's samples into ``count`` batches, and gives this rank its part of each.
 
     A head that reads facts of its samples meets ``draws`` draws of them in turn, so that each is computed once. With
-    ``resident``, the samples of a batch are on the model's device too.
+    ``on_device``, the samples of a batch are on the model's device too.
     """
 
     def __init__(
         self,
         task: Task,
         model: Model,
+        objective: Objective,
         count: int,
         draws: int,
         seed: int,
         ranks: tuple[int, int],
-        resident: bool,
+        on_device: bool,
         room: Room,
     ) -> None:
         self.task, self.model, self.count, self.seed, self.room = task, model, count, seed, room
-        self.rank, self.world_size = ranks
+        self.objective, (self.rank, self.world_size) = objective, ranks
         self.draws = draws if model.head.reads_facts else 0
-        self.resident = resident and self.world_size == 1
-        self.blocks = task.blocks(count, model.device if self.resident and not self.draws else torch.device("cpu"))
+        self.on_device = on_device and self.world_size == 1
+        self.blocks = task.blocks(count, model.device if self.on_device else torch.device("cpu"))
         if self.blocks is None:
             self.blocks = self._fixed_blocks()
         self._kept = [_Kept() for _ in range(len(self.blocks) if self.blocks else 1)]
@@ -77,38 +84,38 @@ class Batches:
     def epoch(self, number: int, rng: np.random.Generator) -> Iterator[tuple[int | None, Batch]]:
         """Yields each batch, with a number that it shares with those of the same plan and shapes, if it has one."""
         # While a GPU or many cores take a step, one core plans the next.
-        ahead = self.count > 1 and (self.model.device.type == "cuda" or torch.get_num_threads() > 2)
+        ahead = self.count > 1 and (self.model.device.type != "cpu" or torch.get_num_threads() > 2)
         with ThreadPoolExecutor(1) as planner:
             waiting = []
             for index, samples in self._samples(number, rng):
                 kept = self._kept[index] if index is not None and self.world_size == 1 else _Kept()
-                plan: Callable[[], Plan] = partial(
-                    self.model.encoder.plan, samples.graph, samples.states, self.model.device
-                )
-                waiting.append((index, samples, kept, planner.submit(plan).result if ahead and not kept.plan else plan))
+                plans: Callable[[], _Plans] = partial(self._plan, samples)
+                plans = planner.submit(plans).result if ahead and not kept.plans else plans
+                waiting.append((index, samples, kept, plans))
                 if len(waiting) > ahead:
                     yield self._batch(*waiting.pop(0))
             yield from (self._batch(*each) for each in waiting)
 
+    def _plan(self, samples: Samples) -> _Plans:
+        model = self.model
+        return _Plans(
+            model.encoder.plan(samples.graph, samples.states, model.device), self.objective.plan(model, samples)
+        )
+
     def _batch(
-        self, index: int | None, samples: Samples, kept: _Kept, make_plan: Callable[[], Plan]
+        self, index: int | None, samples: Samples, kept: _Kept, make_plans: Callable[[], _Plans]
     ) -> tuple[int | None, Batch]:
-        model, plan = self.model, kept.plan or make_plan()
-        x = model.inputs(samples.graph, plan.inputs) if kept.x is None or model.swap else kept.x
-        facts, states = model.head_features(samples), kept.states or samples.states
-        states = States(*(each.to(model.device) for each in states)) if self.resident else states
-        # One batch is in memory anyway.
-        if (
-            kept.plan is None
-            and index is not None
-            and self.world_size == 1
-            and (self.count == 1 or self.room.holds(plan, x))
-        ):
-            kept.plan, kept.x, kept.states = plan, x, states
-        rows, target = samples.rows.to(model.device), samples.target.to(model.device)
-        if self.resident:
-            samples = replace(samples, states=states, rows=rows, target=target)
-        return index if kept.plan else None, Batch(samples, plan, x, rows, target, facts)
+        model, plans, whole = self.model, kept.plans or make_plans(), self.count == 1  # one batch is in memory anyway
+        x = model.inputs(samples.graph, plans.encoder.inputs) if kept.x is None else kept.x
+        # Inputs are quicker to compute again than plans, so they get the room that the first epoch's plans leave.
+        if kept.x is None and not model.swap and (whole or (kept.plans and self.room.holds(x))):
+            kept.x = x
+        if not kept.plans and index is not None and self.world_size == 1 and (whole or self.room.holds(plans)):
+            kept.plans = plans
+        facts, samples = model.head_features(samples), samples.to(model.device) if self.on_device else samples
+        rows, target = resident(samples.rows, model.device), resident(samples.target, model.device)
+        batch = Batch(samples, plans.encoder, x, rows, target, facts, plans.objective)
+        return index if kept.plans else None, batch
 
     def _samples(self, number: int, rng: np.random.Generator) -> Iterator[tuple[int | None, Samples]]:
         if self.blocks is None:
@@ -147,10 +154,6 @@ class Batches:
             if earlier is not None and facts is not None:
                 facts = torch.cat([earlier[:fixed], facts])
             samples = replace(samples, facts=facts)
-        if self.resident and (samples.facts is not None or not self.model.head.reads_facts):
-            samples = replace(
-                samples, rows=samples.rows.to(self.model.device), target=samples.target.to(self.model.device)
-            )
         if self.room.holds(samples.facts, samples.rows):
             known[turn] = samples
         return samples

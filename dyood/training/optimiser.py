@@ -1,10 +1,10 @@
 """torch's Adam, and a running average of the weights."""
 
+import copy
 from inspect import unwrap
 
 import torch
 from torch import Tensor, nn
-from torch.optim.swa_utils import AveragedModel
 
 _AVERAGE_SPAN = 10  # the average covers about the last 1 / 10 of the steps
 
@@ -17,10 +17,21 @@ class Adam(torch.optim.Adam):
     step = torch.no_grad()(unwrap(torch.optim.Adam.step))
 
 
-def running_average(model: nn.Module) -> AveragedModel:
-    def move(averages: list[Tensor], weights: list[Tensor], _: Tensor) -> None:
-        # The average's own count is on the CPU, so reading it does not wait for a GPU.
-        torch._foreach_lerp_(averages, weights, _AVERAGE_SPAN / (int(average.n_averaged) + _AVERAGE_SPAN))
+class RunningAverage(nn.Module):
+    """``module`` is a copy of a model, whose weights follow the model's. ``AveragedModel`` takes ten times as long."""
 
-    average = AveragedModel(model, multi_avg_fn=move)  # type: ignore[arg-type]
-    return average
+    n_averaged: Tensor
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.module = copy.deepcopy(model)
+        self.register_buffer("n_averaged", torch.tensor(0))  # on the CPU, so that reading it waits for no GPU
+        self._weights = [[weight.detach() for weight in each.parameters()] for each in (self.module, model)]
+        self._model_buffers = model.buffers
+
+    def follow_step(self) -> None:
+        torch._foreach_lerp_(*self._weights, _AVERAGE_SPAN / (int(self.n_averaged) + _AVERAGE_SPAN))  # type: ignore[call-overload]
+        self.n_averaged.add_(1)
+
+    def copy_buffers(self) -> None:
+        torch._foreach_copy_(list(self.module.buffers()), list(self._model_buffers()))

@@ -9,7 +9,19 @@ from torch import Tensor
 from dyood.model.protocols import Batch
 
 _WARM_UP_CALLS = 2
-_CHANGING = ("x", "rows", "target", "features")
+
+
+def _changing(batch: Batch) -> list[Tensor]:
+    tensors = batch.x, batch.rows, batch.target, batch.features, batch.samples.environment
+    return [each for each in tensors if each is not None]
+
+
+def _with_own_memory(batch: Batch) -> Batch:
+    """A copy into which later batches can be written."""
+    features, groups = (each if each is None else each.clone() for each in (batch.features, batch.samples.environment))
+    rows, target = batch.rows.clone(), batch.target.clone()
+    samples = replace(batch.samples, rows=rows, target=target, environment=groups, facts=features)
+    return replace(batch, samples=samples, x=batch.x.clone(), rows=rows, target=target, features=features)
 
 
 class Replayed:
@@ -32,17 +44,12 @@ class Replayed:
                     result = self._work(*batches)
                 self._stream.synchronize()
                 return result
-            given = [
-                {name: each for name in _CHANGING if (each := getattr(batch, name)) is not None} for batch in batches
-            ]
             if self._calls == _WARM_UP_CALLS + 1:
-                self._inputs = [{name: each.clone() for name, each in tensors.items()} for tensors in given]
-                self._batches = [replace(batch, **own) for batch, own in zip(batches, self._inputs, strict=True)]
+                self._batches = [_with_own_memory(batch) for batch in batches]
                 # The thread that plans the next batch may use the device meanwhile.
                 with torch.cuda.graph(self._graph, self._pool, self._stream, capture_error_mode="thread_local"):  # type: ignore[arg-type]
                     self._result = self._work(*self._batches)
-            for own, tensors in zip(self._inputs, given, strict=True):
-                for name, tensor in tensors.items():
-                    own[name].copy_(tensor)
+            for own, batch in zip(self._batches, batches, strict=True):
+                torch._foreach_copy_(_changing(own), _changing(batch))
             self._graph.replay()
             return self._result.clone()

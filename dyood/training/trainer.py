@@ -19,7 +19,7 @@ from dyood.data.dataset import Dataset
 from dyood.errors import InputError
 from dyood.methods.registry import DEFAULT_METHOD, Recipe, choose_method, method_parts
 from dyood.methods.settings import Parts, Setting
-from dyood.model.memory import Room, fitting_batch_size
+from dyood.model.memory import Room
 from dyood.model.model import Model
 from dyood.model.objective import Objective, as_terms
 from dyood.model.protocols import Batch
@@ -27,7 +27,7 @@ from dyood.nn import ranks
 from dyood.tasks.task import Task
 from dyood.training.batches import Batches
 from dyood.training.devices import choose_device, seeded, world
-from dyood.training.optimiser import Adam, running_average
+from dyood.training.optimiser import Adam, RunningAverage
 from dyood.training.replay import Replayed
 from dyood.training.validation import Validation
 
@@ -115,10 +115,8 @@ class Trainer:
             start_from = None  # a rule has just been fitted afresh
 
         self.trained = [weight for weight in self.learners.parameters() if weight.requires_grad]
-        for weight in self.trained:
-            weight.grad = torch.zeros_like(weight)
         capturable = self.model.encoder.capturable and self.objective.capturable and self.world_size == 1
-        replays = self.device.type == "cuda" and schedule.cuda_graph and capturable
+        replays = self.device.type != "cpu" and schedule.cuda_graph and capturable
         lr = torch.tensor(schedule.lr, device=self.device) if replays else schedule.lr  # a replay reads it anew
         self.optimiser = Adam(
             [{"params": self.trained}], lr, weight_decay=schedule.weight_decay, fused=True, capturable=replays
@@ -126,16 +124,18 @@ class Trainer:
         count, place = self._count_batches(), (self.rank, self.world_size)
         room = Room(self.device, self.task.graph.num_links)
         if self.trained:
-            self._batches = Batches(self.task, self.model, count, schedule.draws, seed, place, capturable, room)
+            self._batches = Batches(
+                self.task, self.model, self.objective, count, schedule.draws, seed, place, capturable, room
+            )
         self._passes = max(1, schedule.steps // count)  # samples too few to cut up are gone over several times
         # Mini-batches leave the last weights noisy, and that noise would choose the epoch.
-        self._average = running_average(self.model) if count > 1 else None
+        self._average = RunningAverage(self.model) if count > 1 else None
         self._validated = self.model if self._average is None else cast(Model, self._average.module)
         checker = Validation(self.task, validation, self._validated, schedule.batch_size, place, room)
         self._replayed: Callable[[Callable[..., Tensor]], Callable[..., Tensor]] = lambda work: work
         if replays:
             self._replayed = partial(Replayed, device=self.device, pool=torch.cuda.graph_pool_handle())
-        self._score = self._replayed(checker) if checker.replayable and count == 1 else checker
+        self._score = self._replayed(checker) if checker.replayable else checker
         self._steps: dict[int | None, Callable[..., Tensor]] = {None: self.step}
 
         self.log: list[Epoch] = []
@@ -150,7 +150,7 @@ class Trainer:
         if not self.trained:
             return 1
         samples = self.task.draw(np.random.default_rng(0))
-        size = self.schedule.batch_size or fitting_batch_size(self.model, samples.graph, samples.states, len(samples))
+        size = self.schedule.batch_size or self.model.fitting_batch_size(samples.graph, samples.states, len(samples))
         return max(
             math.ceil(len(samples) / size) if size else 1, min(self.schedule.steps, len(samples) // _SMALLEST_STEP)
         )
@@ -185,6 +185,8 @@ class Trainer:
                     passes = range((number - 1) * self._passes + 1, number * self._passes + 1)
                     steps = [self._take_step(*each) for turn in passes for each in self._batches.epoch(turn, rng)]
                     self.objective.end_epoch()
+                if self._average is not None:
+                    self._average.copy_buffers()
                 means = [steps[0] if len(steps) == 1 else torch.stack(steps).mean(0)]
             # Ranks on different hardware may round differently, but must stop together.
             *values, score = torch.cat([*means, ranks.agreed(self._score())[None]]).tolist()
@@ -214,15 +216,19 @@ class Trainer:
             self._steps[block] = self._replayed(self.step)
         terms = self._steps[block](batch)
         if self._average is not None:
-            self._average.update_parameters(self.model)
+            self._average.follow_step()
         return terms
 
     def step(self, batch: Batch) -> Tensor:
         """One update. Returns the terms of the loss."""
         terms = as_terms(self.objective(self.model, batch))
         self._terms, values = list(terms), torch.stack([term.reshape(()) for term in terms.values()])
-        self.optimiser.zero_grad(set_to_none=False)
+        for weight in self.trained:
+            weight.grad = None
         values.sum().backward()
+        for weight in self.trained:
+            if weight.grad is None:  # it still decays, and every rank sums the same list
+                weight.grad = torch.zeros_like(weight)
         ranks.sum_gradients(self.trained)
         self.optimiser.step()
         return values.detach()

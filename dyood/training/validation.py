@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from dyood.model.memory import Room, fitting_batch_size
+from dyood.model.memory import Room
 from dyood.model.model import Model
 from dyood.model.protocols import Batch, Samples
 from dyood.nn import ranks
@@ -20,7 +20,7 @@ class Validation:
     ) -> None:
         self.model, self._score, (rank, world_size) = model.eval(), task.scoring(part, model.device), place
         samples, self._total, self._shared = part.samples, len(part.samples), world_size > 1
-        size = batch_size or fitting_batch_size(model, samples.graph, samples.states)
+        size = batch_size or model.fitting_batch_size(samples.graph, samples.states)
         count = -(-len(samples.states.node) // size) if size else 1
         own = torch.arange(len(samples)).tensor_split(world_size)[rank]
         self._first = sum(map(len, torch.arange(len(samples)).tensor_split(world_size)[:rank]))

@@ -73,6 +73,16 @@ def test_the_walk_kernel_matches_its_reference(rows, most_links, most_steps):
         torch.testing.assert_close(graph_of(rows).pairs.walks(*arguments), expected)
 
 
+@pytest.mark.parametrize("limits", [(1, 1), (5, 40), (70, 200), (1024, 1 << 17)])
+def test_the_gpus_walks_match_the_cpus(gpu, limits):
+    ends, time = (torch.rand(2, 1500) ** 2 * 90).long(), torch.randint(5, (1500,))
+    history, queries = DynamicGraph(ends, time).pairs, (torch.randint(90, (2, 150)), time[:150])
+    with native.cpu_backend("baseline"):
+        expected = history.walks(*queries, *limits)
+    assert expected.any()
+    torch.testing.assert_close(history.walks(*(each.to(gpu) for each in queries), *limits).cpu(), expected)
+
+
 def test_a_hub_follows_only_its_latest_links():
     rows = [(end, partner, partner - 2) for end in (0, 1) for partner in range(2, 7)]
     history, pair, time = graph_of(rows).pairs, torch.tensor([[0], [1]]), torch.tensor([4])

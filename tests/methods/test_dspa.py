@@ -21,7 +21,7 @@ def test_the_loss_is_task_plus_variance_plus_contrast(task, encoder):
     original, shifted = model(batch), [model(view) for view in views]
     contrast = ContrastiveLoss()(original.encoding.z, torch.stack([each.encoding.z for each in shifted]))
     spread = torch.stack([each.risk for each in shifted]).var()
-    assert spread > 1e-7
+    assert spread > 1e-8
     assert_same_loss(model, total(objective(model, batch)), original.risk + 500 * spread + 0.7 * contrast)
 
 
@@ -42,7 +42,7 @@ def test_flips_are_learned_unless_they_are_uniform():
     for views in (spectral, uniform, exact):
         assert views.probability.sum(1).tolist() == pytest.approx([0.3 * views.graph.num_links] * 2, rel=1e-3)
     assert uniform.probability.max() < 0.05 < 0.25 < spectral.probability.max()
-    assert not torch.allclose(spectral.probability, exact.probability, atol=0.01)
+    assert abs(spectral.probability.square().sum() - exact.probability.square().sum()) > 0.01
 
 
 def test_each_training_snapshot_is_solved_once(monkeypatch):

@@ -15,9 +15,9 @@ def test_the_loss_is_the_variance_and_mean_over_views_alone(source):
 
 def test_uniform_flips_are_equally_likely_and_as_many_as_the_spectral_ones():
     uniform, spectral = (first_step("eerm", environment_from=each)[1].views for each in ("uniform", "spectral"))
-    first = uniform.probability[:, uniform.candidates[2] == 0]
+    first = uniform.probability[:, uniform.union.edge_time == 0]
     assert 0 < first.min() == first.max()
-    assert spectral.probability[:, spectral.candidates[2] == 0].std() > 0.01
+    assert spectral.probability[:, spectral.union.edge_time == 0].std() > 0.01
     torch.testing.assert_close(uniform.probability.sum(1), spectral.probability.sum(1), rtol=0.01, atol=0)
 
 

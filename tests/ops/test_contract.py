@@ -15,6 +15,9 @@ from dyood.model.blocks.message_passing import Hop
 from dyood.ops import native
 from dyood.ops.edge_attention import edge_attention
 from dyood.ops.feed_forward import FeedForwardWeights, feed_forward
+from dyood.ops.group_variance import group_variance
+from dyood.ops.layer_weights import Block, fold, time_bias
+from dyood.ops.pair_decoder import DecoderWeights, pair_decoder
 from dyood.ops.projection import project_states
 
 
@@ -54,7 +57,10 @@ def laplacian(size, make):
 
 def propagation(size, make):
     counts, source = np.random.default_rng(0).integers(4, size=size), np.arange(3 * size) * 7 % size
-    hop = Hop.of(*map(torch.tensor, (counts, source[: counts.sum()], np.ones(counts.sum()))), size, make(1).device)
+    hop = Hop.of(
+        *(torch.tensor(each).to(make(1).device) for each in (counts, source[: counts.sum()], np.ones(counts.sum()))),
+        size,
+    )
     return lambda x, weight: hop.propagate(x, weight), [make(size, 3), make(counts.sum())]
 
 
@@ -66,9 +72,34 @@ def dense_layers(size, make):
         weights = FeedForwardWeights(
             weight[:2].reshape(16, 32), bias[0, :2].flatten(), weight[1:].reshape(32, 16), *bias[1]
         )
-        return ops.pair_dot(feed_forward(q, k, weights), v, pairs)
+        return ops.pair_dot(feed_forward(q, k, weights.packed()), v, pairs)
 
     return function, [make(size, 16), make(3, 16, 16) / 8, make(3, 3, 16) / 4]
+
+
+def layer_weights(size, make):
+    def function(h, weight, expand, rows):
+        bias = time_bias(rows[:3, None], weight, size)
+        block = Block(*rows[:2], expand, rows[:2].flatten(), expand.T / 2, rows[2], rows[0, 0], rows[3])
+        masked, plain = fold(block)
+        return feed_forward(h, bias[0], masked) + feed_forward(bias[1] * bias[2], None, plain)
+
+    return function, [make(size, 16), make(3, 4, 16) / 2, make(32, 16) / 8, make(4, 16) / 2]
+
+
+def decoder(size, make):
+    (pairs, _), features = random_edges(size, 1, 3 * size, make(1).device), make(3 * size, 2)
+
+    def function(z, own, rows):
+        weights = DecoderWeights(rows[:5].T, *rows[5:7], rows[7, :5], rows[7, 5:8], *rows[7, 8:10])
+        return pair_decoder(z, z[:, :3], own, weights, features, pairs, 4)
+
+    return function, [make(size, 7) / 4, make(size, 16), make(8, 16) / 8]
+
+
+def variance_of_groups(size, make):
+    group = make(5 * size, 4).argmax(1) - 1
+    return lambda values: group_variance(values, group, 3), [make(5 * size)]
 
 
 @pytest.fixture(
@@ -81,6 +112,9 @@ def dense_layers(size, make):
         laplacian,
         propagation,
         dense_layers,
+        layer_weights,
+        decoder,
+        variance_of_groups,
     ]
 )
 def case(request):

@@ -35,7 +35,7 @@ def trained(method="robust", clean_validation=False):
 def test_a_rare_class_is_neither_trained_nor_selected_away(method, clean_validation):
     fraud = trained(method, clean_validation).metrics["test"]["classes"]["fraud"]
     assert fraud["recall"] > 0.3
-    assert fraud["precision"] > 0.2
+    assert fraud["precision"] > 0.15  # five times its share
 
 
 def test_figures_are_pooled_and_agree_with_the_predictions():

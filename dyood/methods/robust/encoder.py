@@ -13,7 +13,8 @@ from dyood.data.link_values import LinkInputs
 from dyood.errors import InputError
 from dyood.model.blocks.attention_encoder import AttentionEncoder
 from dyood.model.protocols import Encoder, Encoding, Plan, Problem
-from dyood.nn.randomness import dropout
+from dyood.ops.linear import NarrowLinear
+from dyood.ops.state_inputs import state_inputs
 from dyood.ops.states import States
 
 TRAITS = 16
@@ -27,6 +28,10 @@ class _Work(NamedTuple):
     activity: Tensor
     states: int
     past: Tensor  # the facts of the states' link labels, then of their link values
+
+
+def _perceptron(inputs: int) -> nn.Sequential:
+    return nn.Sequential(NarrowLinear(inputs, 2 * TRAITS), nn.ReLU(inplace=True), NarrowLinear(2 * TRAITS, TRAITS))
 
 
 class RobustEncoder(Encoder):
@@ -75,11 +80,9 @@ class RobustEncoder(Encoder):
             raise InputError(f"relevance_rate must be positive, got {relevance_rate}")
         self.relevance_rate = relevance_rate
         self.relevance = nn.Parameter(torch.full((in_size,), _FIRST_RELEVANCE / relevance_rate), relevance)
-        self.own_traits = nn.Sequential(nn.Linear(_CONTEXT, 2 * TRAITS), nn.ReLU(), nn.Linear(2 * TRAITS, TRAITS))
+        self.own_traits = _perceptron(_CONTEXT)
         past = self._shown + bool(self._links.values) * self._links.value_facts(ways)
-        self.past_traits = None
-        if past:
-            self.past_traits = nn.Sequential(nn.Linear(past, 2 * TRAITS), nn.ReLU(), nn.Linear(2 * TRAITS, TRAITS))
+        self.past_traits = _perceptron(past) if past else None
         self.attention = None
         if layers:
             self.attention = AttentionEncoder(
@@ -92,32 +95,30 @@ class RobustEncoder(Encoder):
                 window=window,
                 max_neighbors=max_neighbors,
             )
-            self.partner_traits = nn.Linear(2 * width, TRAITS, bias=False)
+            self.partner_traits = NarrowLinear(2 * width, TRAITS, bias=False)
 
     def plan(self, graph: DynamicGraph, states: States, device: torch.device) -> Plan:
+        states = states.to(device)
         plan = Plan(states, None) if self.attention is None else self.attention.plan(graph, states, device)
-        activity = graph.activity.at(*plan.inputs) if self.activity else torch.empty(len(plan.inputs.node), 0)
-        activity = torch.cat([activity, activity.new_zeros(len(activity), MOST_FEATURES - activity.shape[1])], 1).to(
-            device
-        )
-        past = [torch.empty(len(states.node), 0)]
+        activity = torch.zeros(len(plan.inputs.node), MOST_FEATURES, device=device)
+        if self.activity:
+            activity[:, : len(graph.activity.names)] = graph.activity.at(*plan.inputs)
+        past = [torch.empty(len(states.node), 0, device=device)]
         if self._links.labels:
             past.append(self._links.of(graph).node_labels(states).flatten(1))
         if self._links.values:
             past.append(self._links.of(graph).node_values(states).flatten(1))
-        return Plan(plan.inputs, _Work(plan, activity, len(states.node), torch.cat(past, 1).to(device)))
+        return Plan(plan.inputs, _Work(plan, activity, len(states.node), torch.cat(past, 1)))
 
     def forward(self, x: Tensor, plan: Plan) -> Encoding:
         attention_plan, activity, states, past = plan.work
         # The scaler turns missing features into zeros, so a length of 0 marks them.
-        length = x.square().mean(1, keepdim=True)
-        context = torch.cat([activity, (length + 0.05).log(), length == 0], dim=1)
-        traits, variant = self.own_traits(context[:states]), None
+        inputs = state_inputs(x, activity, self.dropout * self.training)
+        traits, variant = self.own_traits(inputs[:states, -_CONTEXT:].contiguous()), None
         if self.past_traits is not None:
             traits = traits + self.past_traits(past)
         if self.attention is not None:
-            shown = dropout(x, self.dropout, self.training)
-            invariant, variant, _ = self.attention(torch.cat([shown, context], dim=1), attention_plan)
+            invariant, variant, _ = self.attention(inputs, attention_plan)
             traits = traits.add(self.partner_traits(torch.cat([invariant, variant], dim=1)), alpha=_PARTNER_GAIN)
             variant = F.pad(variant, (0, self.width - variant.shape[1]))
         # Scaled so that an inner product is about four times the cosine, whatever the number of features.

@@ -31,6 +31,8 @@ class RecentRisk(Objective):
         self._steps = task.steps
 
     def forward(self, model: Model, batch: Batch) -> Tensor:
+        if not self.halvings:
+            return model(batch).risk
         prediction, weight = model(batch), self._weights(batch)
         return ranks.batch_mean(weight * prediction.losses) / ranks.batch_mean(weight) + prediction.regulariser
 

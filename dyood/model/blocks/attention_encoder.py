@@ -6,6 +6,8 @@ from torch import Tensor
 from dyood.data.graph import DynamicGraph
 from dyood.model.protocols import Encoder, Encoding, Plan, Problem
 from dyood.nn.attention import DisentangledEncoder
+from dyood.ops.integers import take
+from dyood.ops.resident import resident
 from dyood.ops.states import States
 
 
@@ -39,10 +41,10 @@ class AttentionEncoder(Encoder):
         self.width, self.limits = width, (window or None, max_neighbors or None)
 
     def plan(self, graph: DynamicGraph, states: States, device: torch.device) -> Plan:
-        hoods = self.network.plan(graph.history.limited(*self.limits), *states)
-        attributes = self._links and [self._links.of(graph).attributes[hood.edge_id].to(device) for hood in hoods]
-        work = [hood.to(device) for hood in hoods], attributes
-        return Plan(States(hoods[0].key_node, hoods[0].key_time), work)
+        hoods = self.network.plan(graph.history.to(device).limited(*self.limits), *states.to(device))
+        table = None if self._links is None else resident(self._links.of(graph).attributes, device)
+        attributes = None if table is None else [take(table, hood.edge_id) for hood in hoods]
+        return Plan(States(hoods[0].key_node, hoods[0].key_time), (hoods, attributes))
 
     def forward(self, x: Tensor, plan: Plan) -> Encoding:
         z_inv, z_var = self.network(x, *plan.work)

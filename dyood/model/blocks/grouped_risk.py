@@ -8,11 +8,13 @@ from torch import Tensor
 
 from dyood.checks import check_choice, check_count
 from dyood.errors import InputError
-from dyood.model.blocks.views import ViewObjective, spectral_views
+from dyood.model.blocks.fitted_views import spectral_views
+from dyood.model.blocks.views import ViewObjective
 from dyood.model.model import Model, Prediction
 from dyood.model.objective import Terms
 from dyood.model.protocols import Batch, Problem, Samples, Task
 from dyood.nn import ranks
+from dyood.ops.resident import resident
 
 
 class Grouped(NamedTuple):
@@ -51,8 +53,9 @@ class EnvironmentObjective(ViewObjective):
         self.views = spectral_views(views, ratio) if environment_from == "spectral" else None
 
     def prepare(self, model: Model, task: Task) -> None:
+        super().prepare(model, task)
         if self.views is not None:
-            return super().prepare(model, task)
+            return
         samples = task.draw(np.random.default_rng(0))
         if self.source == "auto":
             self.source = "random" if samples.environment is None else "column"
@@ -82,18 +85,19 @@ class EnvironmentObjective(ViewObjective):
 
     def assign(self, samples: Samples) -> Tensor:
         """``[n]`` environments of some training samples."""
+        known = resident(self._known, samples.rows.device)
         if self.source != "random":
-            return torch.searchsorted(self._known, self._labels(samples))
-        place = torch.searchsorted(self._known, samples.states.keys())
-        return self._tags[place][samples.rows].sum(0) % self.count
+            return torch.searchsorted(known, self._labels(samples))
+        place = torch.searchsorted(known, samples.states.keys())
+        return resident(self._tags, known.device)[place][samples.rows].sum(0) % self.count
 
     def forward(self, model: Model, batch: Batch) -> Terms:
         if self.views is None:
             predictions: list[Prediction] = [model(batch)]
             environment = self.assign(batch.samples).to(model.device)
         else:
-            predictions = [model(view) for view in self.views(model, batch)]
-            environment = torch.arange(self.count, device=model.device).repeat_interleave(len(batch.samples))
+            predictions = [model(view) for view in self.views(model, batch, batch.objective_plan)]
+            environment = torch.arange(self.count * len(batch.samples), device=model.device) // len(batch.samples)
         _, logits, losses, regularisers = zip(*predictions, strict=True)
         grouped = Grouped(torch.cat(logits), torch.cat(losses), batch.target.repeat(len(logits)), environment)
         terms = {name: term.to(grouped.losses.dtype) for name, term in self.loss(grouped).items()}

@@ -6,12 +6,14 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dyood.data.faded import once_per_graph
 from dyood.data.graph import DynamicGraph
 from dyood.model.protocols import Plan
-from dyood.ops.integers import concatenated_ranges, offsets, rows_among, sort_with_order, take
+from dyood.ops import EdgeHistory
+from dyood.ops.integers import concatenated_ranges, count_up, offsets, rows_among, sort_with_order, take
+from dyood.ops.linear import linear
 from dyood.ops.propagate import propagate
 from dyood.ops.states import States
 
@@ -27,13 +29,11 @@ class Hop(NamedTuple):
     target_by_source: Tensor
 
     @classmethod
-    def of(cls, counts: Tensor, source: Tensor, weight: Tensor, sources: int, device: torch.device) -> Hop:
+    def of(cls, counts: Tensor, source: Tensor, weight: Tensor, sources: int) -> Hop:
         """Target i reads the next ``counts[i]`` entries of ``source``, which are rows of ``sources`` states."""
         target, (_, order) = torch.repeat_interleave(counts), sort_with_order(source)
         by_source = order, offsets(source.bincount(minlength=sources)), take(target, order)
-        return cls(
-            *(each.to(device) for each in (torch.stack([target, source]), weight.float(), offsets(counts), *by_source))
-        )
+        return cls(torch.stack([target, source]), weight.float(), offsets(counts), *by_source)
 
     @property
     def targets(self) -> int:
@@ -57,8 +57,8 @@ class GraphConvolution(nn.Linear):
 
     def forward(self, x: Tensor, hop: Hop, weight: Tensor | None = None) -> Tensor:  # type: ignore[override]
         if self.in_features <= self.out_features:  # propagate the narrower side
-            return super().forward(hop.propagate(x, weight))
-        return hop.propagate(F.linear(x, self.weight), weight) + self.bias
+            return linear(hop.propagate(x, weight), self.weight, self.bias)
+        return hop.propagate(linear(x, self.weight, None), weight) + self.bias
 
 
 def plan_hops(
@@ -79,8 +79,8 @@ def plan_hops(
         >>> plan.inputs.node.tolist(), plan.work[0].propagate(torch.tensor([[2.0], [4.0]])).item()
         ([1, 2], 3.0)
     """
-    history = graph.history.subset(graph.pairs.first_links()) if union else graph.history.limited(1, None)
-    keys, hops = states.keys(), []
+    history = (once_per_graph(_first_links, graph) if union else graph.history.limited(1, None)).to(device)
+    keys, hops = states.to(device).keys(), []
     begin, end = history.bounds(keys)
     for _ in range(layers):
         # With loops, each span starts one edge early, and that edge gives way to the state itself.
@@ -90,11 +90,15 @@ def plan_hops(
         wanted = States(neighbour, States.of(keys).time.repeat_interleave(counts)).keys()
         source, extra = rows_among(keys, wanted.scatter_(0, offsets(counts)[:-1], keys) if loops else wanted)
         if loops:  # its own row, even where a state is asked for twice
-            source.scatter_(0, offsets(counts)[:-1], torch.arange(len(keys)))
+            source.scatter_(0, offsets(counts)[:-1], count_up(len(keys), keys))
         keys, begin, end = map(torch.cat, zip((keys, begin, end), (extra, *history.bounds(extra)), strict=True))
         weight = (counts.repeat_interleave(counts) * take(end - begin + loops, source)).double().rsqrt()
-        hops.append(Hop.of(counts, source, weight, len(keys), device))
+        hops.append(Hop.of(counts, source, weight, len(keys)))
     return Plan(States.of(keys), hops[::-1])
+
+
+def _first_links(graph: DynamicGraph) -> EdgeHistory:
+    return graph.history.subset(graph.pairs.first_links())
 
 
 def degrees(graph: DynamicGraph, states: States) -> Tensor:

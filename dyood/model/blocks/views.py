@@ -1,6 +1,7 @@
 """Views of the training snapshots: the same nodes and features, with some links flipped."""
 
-from collections.abc import Callable
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,14 +9,13 @@ from torch import Tensor, nn
 from dyood.data.graph import DynamicGraph
 from dyood.model.model import Model
 from dyood.model.objective import Objective
-from dyood.model.protocols import Batch, Task
-from dyood.nn import ranks
-from dyood.nn.augmentation import GraphViews, SpectralAugmentation
+from dyood.model.protocols import Batch, Samples, Task
 from dyood.ops.integers import contains, sorted_unique
+from dyood.ops.states import States
 
 
 class Views(nn.Module):
-    """Serves each batch on every view. Views are drawn anew each epoch, so a mini-batch pays only for its own plans.
+    """Serves each batch on every view. Views are drawn anew each epoch.
 
     A draw depends only on the run's seed and the epoch. All ranks therefore see the same views, as does a resumed run.
     """
@@ -25,15 +25,30 @@ class Views(nn.Module):
         self.graph = graph.replace(edge_index=graph.edge_index[:, links], edge_time=graph.edge_time[links])
         self._seed = int(torch.randint(2**62, ()))
 
-    def draw_flips(self, generator: torch.Generator) -> list[Tensor]:
-        """For each view, ``[3, n]`` flips: two nodes and a snapshot."""
+    def draw(self, seed: int) -> None:
+        """Draw an epoch's views."""
+        raise NotImplementedError
+
+    def flips(self) -> list[Tensor]:
+        """For each view of the latest draw, ``[3, n]`` flips on the CPU: two nodes and a snapshot."""
         raise NotImplementedError
 
     def start_epoch(self, epoch: int) -> None:
-        flips = self.draw_flips(torch.Generator().manual_seed(self._seed + epoch - 1))
-        self.graphs = [flip_links(self.graph, each) for each in flips]
+        self.draw(self._seed + epoch - 1)
+        vars(self).pop("graphs", None)
 
-    def forward(self, model: Model, batch: Batch) -> list[Batch]:
+    @cached_property
+    def graphs(self) -> list[DynamicGraph]:
+        return [flip_links(self.graph, each) for each in self.flips()]
+
+    def keep_shapes(self, model: Model) -> bool:
+        """Whether a step on these views has the same shapes in every epoch, and reads nothing from the device."""
+        return False
+
+    def plan(self, model: Model, states: States) -> Any:
+        """What ``forward`` can use in every epoch, if anything. Without it, each view is planned as a graph."""
+
+    def forward(self, model: Model, batch: Batch, planned: Any = None) -> list[Batch]:
         return [model.on_view(batch, graph) for graph in self.graphs]
 
 
@@ -45,46 +60,14 @@ class ViewObjective(Objective):
     def prepare(self, model: Model, task: Task) -> None:
         if self.views is not None:
             self.views.prepare(model, task)
+        self.capturable = self.views is None or self.views.keep_shapes(model)
+
+    def plan(self, model: Model, samples: Samples) -> Any:
+        return None if self.views is None else self.views.plan(model, samples.states)
 
     def start_epoch(self, epoch: int) -> None:
         if self.views is not None:
             self.views.start_epoch(epoch)
-
-
-class FittedViews(Views):
-    """Bernoulli flips whose probabilities are fitted once per training snapshot.
-
-    Args:
-        fit: solves one snapshot, with the arguments and result of :meth:`SpectralAugmentation.fit`.
-    """
-
-    def __init__(self, fit: Callable[..., GraphViews]) -> None:
-        super().__init__()
-        self.fit = fit
-
-    def prepare(self, model: Model, task: Task) -> None:
-        super().prepare(model, task)
-        graph, generator = self.graph, torch.Generator().manual_seed(self._seed - 1)
-        side = None if graph.num_sources is None else torch.arange(graph.num_nodes) >= graph.num_sources
-        candidates, probabilities = [], []
-        for time in range(task.steps.stop):
-            fitted = self.fit(graph.links(time).to(model.device), side=side, generator=generator).to("cpu")
-            pairs = fitted.candidates.nodes[fitted.candidates.pairs]
-            candidates.append(torch.cat([pairs, torch.full_like(pairs[:1], time)]))
-            probabilities.append(fitted.probability)
-        self.candidates, self.probability = torch.cat(candidates, dim=1), torch.cat(probabilities, dim=1)
-
-    def draw_flips(self, generator: torch.Generator) -> list[Tensor]:
-        drawn = torch.rand(self.probability.shape, generator=generator) < self.probability
-        return [self.candidates[:, chosen] for chosen in drawn]
-
-
-def spectral_views(
-    views: int, ratio: float, *, rank: int = 128, uniform: bool = False, exact: bool = False
-) -> FittedViews:
-    """DSPA's views. Only a graph declared bipartite is kept so, not a snapshot that happens to have no odd cycle."""
-    augmentation = SpectralAugmentation(views, ratio, rank=rank, keep_bipartite=False, uniform=uniform, exact=exact)
-    return FittedViews(augmentation.fit)
 
 
 def flip_links(graph: DynamicGraph, flips: Tensor) -> DynamicGraph:
@@ -107,4 +90,4 @@ def flip_links(graph: DynamicGraph, flips: Tensor) -> DynamicGraph:
 
 def variance(risks: Tensor) -> Tensor:
     """The sample variance of the views' ``[K]`` risks; 0 for one view."""
-    return ranks.variance_among(risks, torch.ones_like(risks))
+    return risks.var(correction=min(1, len(risks) - 1))

@@ -25,6 +25,7 @@ from dyood.tasks.event.heads import ExactHead, SnapshotProduct
 from dyood.tasks.event.predictor import EventPredictor
 from dyood.tasks.event.scoring import View
 from dyood.tasks.link.task import LinkTask
+from dyood.tasks.precision import MeanPrecision
 from dyood.tasks.task import Metrics, Part, Task, figures, in_size
 
 KINDS = {"random": "average_precision", "historical": "historical_ap", "inductive": "inductive_ap"}
@@ -54,6 +55,7 @@ class EventTask(Task):
 
     exact = True
     lag, ends, head, predictor = 1, 2, SnapshotProduct, EventPredictor
+    scores_on_device = True
     titles: ClassVar = {
         "average_precision": "AP",
         "historical_ap": "historical",
@@ -133,7 +135,7 @@ class EventTask(Task):
         for part in (slice(start, start + _LINKS_AT_ONCE) for start in range(0, len(links), _LINKS_AT_ONCE)):
             described = head.describe(self.graph, ends[:, part].flatten(1), time[part].repeat_interleave(ends.shape[2]))
             if not len(facts):
-                facts = torch.empty(*excess.shape, *described.shape[1:], dtype=torch.float16)
+                facts = described.new_empty(*excess.shape, *described.shape[1:], dtype=torch.float16)
             facts[part] = described.unflatten(0, (-1, ends.shape[2]))
         nodes = pairs.transpose(0, 2, 1).reshape(-1, len(links)) if head.reads_states else pairs[:, :, 0]
         return replace(view.samples(nodes, time.numpy(), torch.from_numpy(excess)), facts=facts)
@@ -160,6 +162,10 @@ class EventTask(Task):
 
     def mean_score(self, part: Part, logits: Tensor) -> float | None:
         return by_batch(metrics.average_precision, logits.numpy()[::2], logits.numpy()[1::2])
+
+    def scoring(self, part: Part, device: torch.device) -> MeanPrecision:
+        place = torch.arange(len(part.samples))
+        return MeanPrecision(place // (2 * BATCH), place % 2 == 0, device)
 
     def report(self, part: Part, model: Model, batch_size: int) -> Metrics:
         view = self._view_of(part.samples.graph)

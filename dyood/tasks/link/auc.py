@@ -25,4 +25,4 @@ class MeanAuc:
         keys = torch.where(logits < 0, -bits, bits) + self._base
         positive, negative = sort(take(keys, self._positive)), sort(take(keys, self._negative))
         beaten = search(negative, positive) + search(negative, positive, "right")
-        return torch.where(logits.isnan().any(), torch.nan, beaten.double() @ self._weight - self._earlier)
+        return (beaten.double() @ self._weight - self._earlier).masked_fill_(logits.isnan().any(), torch.nan)
