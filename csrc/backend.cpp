@@ -12,8 +12,10 @@
 #include "pair_dot/cpu.h"
 #include "pair_facts/cpu.h"
 #include "pair_walks/cpu.h"
+#include "perceptron/cpu.h"
 #include "projection/cpu.h"
 #include "shared_kernels.h"
+#include "state_inputs/cpu.h"
 
 namespace dyood::DYOOD_BACKEND {
 
@@ -27,7 +29,7 @@ template <class T> void export_for(Export add) {
   add(DYOOD_KERNEL(pair_dot_forward, T)), add(DYOOD_KERNEL(pair_dot_backward, T));
   add(DYOOD_KERNEL(projection_forward, T)), add(DYOOD_KERNEL(projection_backward, T));
   add(DYOOD_KERNEL(pair_decoder_forward, T)), add(DYOOD_KERNEL(pair_decoder_backward, T));
-  add(DYOOD_KERNEL(kmeans_step, T));
+  add(DYOOD_KERNEL(kmeans_step, T)), add(DYOOD_KERNEL(state_inputs, T));
   export_shared_kernels<T>(add);
 }
 
@@ -35,6 +37,7 @@ void export_kernels(Export add) {
   export_for<float>(add), export_for<double>(add);
   add(DYOOD_KERNEL(group_edges, int32_t));
   add(DYOOD_KERNEL(linear_forward, float)), add(DYOOD_KERNEL(linear_backward, float));
+  add(DYOOD_KERNEL(perceptron_forward, float)), add(DYOOD_KERNEL(perceptron_backward, float));
   add(DYOOD_KERNEL(pair_walks, float));
   export_pair_facts(add);
 }

@@ -12,6 +12,7 @@
 #include "pair_walks/gpu.cuh"
 #include "projection/gpu.cuh"
 #include "shared_kernels.h"
+#include "state_inputs/gpu.cuh"
 
 namespace dyood::DYOOD_BACKEND {
 
@@ -26,7 +27,7 @@ void export_kernels(Export add) {
   add(DYOOD_KERNEL(projection_forward, float)), add(DYOOD_KERNEL(projection_backward, float));
   add(DYOOD_KERNEL(pair_dot_forward, float)), add(DYOOD_KERNEL(pair_dot_backward, float));
   add(DYOOD_KERNEL(pair_decoder_forward, float)), add(DYOOD_KERNEL(pair_decoder_backward, float));
-  add(DYOOD_KERNEL(kmeans_step, float)), add(DYOOD_KERNEL(pair_walks, float));
+  add(DYOOD_KERNEL(kmeans_step, float)), add(DYOOD_KERNEL(pair_walks, float)), add(DYOOD_KERNEL(state_inputs, float));
   add(DYOOD_KERNEL(laplacian_forward, float)), add(DYOOD_KERNEL(laplacian_backward, float));
   add(DYOOD_KERNEL(link_intervention_forward, float)), add(DYOOD_KERNEL(link_intervention_backward, float));
   add(DYOOD_KERNEL(node_intervention_forward, float)), add(DYOOD_KERNEL(node_intervention_backward, float));

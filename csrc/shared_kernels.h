@@ -6,7 +6,6 @@
 #include "latest_rows/shared.h"
 #include "layer_weights/fold.h"
 #include "layer_weights/time_bias.h"
-#include "state_inputs/shared.h"
 
 namespace dyood::DYOOD_BACKEND {
 
@@ -14,8 +13,7 @@ template <class T> void export_shared_kernels(Export add) {
   add(DYOOD_KERNEL(fold_forward, T)), add(DYOOD_KERNEL(fold_backward, T));
   add(DYOOD_KERNEL(group_variance_forward, T)), add(DYOOD_KERNEL(group_variance_backward, T));
   add(DYOOD_KERNEL(time_bias_forward, T)), add(DYOOD_KERNEL(time_bias_backward, T));
-  add(DYOOD_KERNEL(latest_rows, T)), add(DYOOD_KERNEL(state_inputs, T));
-  add(DYOOD_KERNEL(kmeans_centroids, T));
+  add(DYOOD_KERNEL(latest_rows, T)), add(DYOOD_KERNEL(kmeans_centroids, T));
 }
 
 }  // namespace dyood::DYOOD_BACKEND

@@ -1,5 +1,6 @@
 """The ``dyood`` command. Its modules import torch only once a command runs, so that ``--help`` is quick."""
 
+import gc
 import os
 import sys
 from typing import Annotated
@@ -54,7 +55,11 @@ def _about(
 def main() -> None:
     # By default a waiting thread spins for milliseconds, which on busy cores holds up the one that it waits for.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    # Importing torch makes objects enough for many full collections, and none of them is garbage.
+    gc.set_threshold(200_000)
     try:
         app(prog_name="dyood")
     except (InputError, OSError) as error:
         sys.exit(f"error: {error.args[0] if isinstance(error, InputError) else error}")
+    finally:
+        gc.freeze()  # spares the collections at exit

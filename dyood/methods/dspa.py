@@ -20,6 +20,7 @@ from dyood.nn import ranks
 from dyood.nn.contrastive import ContrastiveLoss, unit_rows
 from dyood.ops.indexing import gather_rows
 from dyood.ops.integers import contains, positions, search, sort_with_order, take
+from dyood.ops.perceptron import perceptron
 from dyood.ops.states import States
 
 
@@ -45,8 +46,13 @@ class SnapshotGCN(Encoder):
         return plan_hops(graph, states, 2, device)
 
     def forward(self, x: Tensor, plan: Plan) -> Encoding:
-        hidden = self.first(F.dropout(x, self.dropout, self.training), plan.work[0]).relu_()
-        z = self.second(F.dropout(hidden, self.dropout, self.training), plan.work[1])
+        (inner, outer), first, second = plan.work, self.first, self.second
+        if (self.training and self.dropout) or first.in_features > first.out_features:
+            hidden = first(F.dropout(x, self.dropout, self.training), inner).relu_()
+            z = second(F.dropout(hidden, self.dropout, self.training), outer)
+        else:  # both sums are over the narrow ends, so nothing comes between the dense layers
+            z = outer.propagate(perceptron(inner.propagate(x), first.weight, first.bias, second.weight, None))
+            z = z + second.bias
         return Encoding(unit_rows(z.unflatten(1, (self.chunks, -1))).flatten(1))
 
 
@@ -131,5 +137,8 @@ class SpectralInvariance(ViewObjective):
 
 
 DSPA = Method(
-    SnapshotGCN, SpectralInvariance, defaults={"epochs": 200, "patience": 20}, task_defaults={"node": {"chunks": 8}}
+    SnapshotGCN,
+    SpectralInvariance,
+    defaults={"epochs": 200, "patience": 20},
+    task_defaults={"link": {"scaling": "whiten"}, "node": {"chunks": 8}},
 )

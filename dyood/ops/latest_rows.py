@@ -45,7 +45,7 @@ def _outputs(rows: Tensor, keys: Tensor, fading: Tensor, origin: Tensor, *_: Any
 
 
 def _forward(rows: Tensor, keys: Tensor, fading: Tensor, origin: Tensor, time: Tensor, last: int) -> Tensors:
-    values, gap = _outputs(rows, keys, fading, origin)
+    values, gap = native.allocate(rows, (len(origin), rows.shape[1])), native.allocate(origin)
     fields = dict(keys=keys, rows=rows, fading=fading, origin=origin, time=time, values=values, gap=gap)
     native.launch("latest_rows", rows, fields, queries=len(gap), width=rows.shape[1], gaps=len(fading), last=last)
     return [values, gap]

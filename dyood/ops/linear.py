@@ -16,10 +16,12 @@ _LEAST_ROWS, _MOST_WEIGHTS = 1024, 128 * 128
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """``F.linear`` for ``[n, inputs]``, which it calls wherever the kernel has nothing to gain."""
-    pays = x.shape[0] >= _LEAST_ROWS and 0 < weight.numel() <= _MOST_WEIGHTS and x.shape[1] == weight.shape[1]
-    if pays and x.is_cpu and weight.is_cpu and x.dtype is weight.dtype is torch.float32 and not autocasting(x):
-        return _linear(x, weight, bias)[0]
-    return F.linear(x, weight, bias)
+    return _linear(x, weight, bias)[0] if kernel_pays(x, weight) else F.linear(x, weight, bias)
+
+
+def kernel_pays(x: Tensor, weight: Tensor) -> bool:
+    narrow = x.shape[0] >= _LEAST_ROWS and 0 < weight.numel() <= _MOST_WEIGHTS and x.shape[1:] == weight.shape[1:]
+    return narrow and x.is_cpu and weight.is_cpu and x.dtype is weight.dtype is torch.float32 and not autocasting(x)
 
 
 class NarrowLinear(nn.Linear):

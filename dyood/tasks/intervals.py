@@ -13,13 +13,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 from torch import Tensor
 
 from dyood.tasks.task import Part, Task
 
 _GROUPS, _SEED = 20, 5
-_WIDTH = float(stdtrit(_GROUPS - 1, 0.975))
+_WIDTH = 2.093024054408309  # Student's 97.5% quantile for _GROUPS - 1 degrees of freedom
 # Without a miss among n samples the jackknife sees no doubt, yet the true share of misses may be 3 / n.
 _UNSEEN_MISSES = 3 / _WIDTH
 _LEAST_POINTS, _LEAST_SHARE = 0.01, 0.02
@@ -72,6 +71,8 @@ def estimates(task: Task, part: Part, logits: Mapping[str, Tensor]) -> dict[str,
 def _jackknife(score: float, without: NDArray[np.float64], floor: float) -> Estimate:
     if (count := int(np.isfinite(without).sum())) < 2:
         return Estimate(score, math.inf)
+    from scipy.special import stdtrit  # slow to import, and training does without it
+
     scale = math.sqrt(1 - 1 / count) * stdtrit(count - 1, 0.975) / _WIDTH
     return Estimate(score, floor, scale * np.nan_to_num(without - np.nanmean(without)))
 

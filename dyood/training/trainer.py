@@ -32,6 +32,7 @@ from dyood.training.replay import Replayed
 from dyood.training.validation import Validation
 
 _SMALLEST_STEP = 512  # samples
+_SHARE_OF_ERROR = 0.03  # a gain of this much counts, whatever min_gain is
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,7 +163,7 @@ class Trainer:
         level, since = -math.inf if self._first_score is None else sign * self._first_score, 0
         for epoch in self.log:
             left = abs(epoch.validation - (not self.task.lower_is_better))  # near a perfect score, small gains matter
-            if sign * epoch.validation > level + min(self.schedule.min_gain, left / 100):
+            if sign * epoch.validation > level + min(self.schedule.min_gain, left * _SHARE_OF_ERROR):
                 level, since = sign * epoch.validation, epoch.epoch
         return min(self.schedule.epochs if self.trained else 1, since + self.schedule.patience)
 

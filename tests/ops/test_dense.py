@@ -11,6 +11,7 @@ from dyood.ops.latest_rows import latest_rows, latest_rows_reference
 from dyood.ops.layer_weights import Block, fold, fold_reference, time_bias, time_bias_reference
 from dyood.ops.pair_decoder import DecoderWeights, pair_decoder, pair_decoder_reference
 from dyood.ops.pair_dot import pair_dot, pair_dot_reference
+from dyood.ops.perceptron import perceptron, perceptron_reference
 from dyood.ops.projection import project_states, project_states_reference
 from dyood.ops.state_inputs import state_inputs
 
@@ -140,6 +141,18 @@ def test_latest_rows(make, kernel_device, count):
     rows, fading = make(count, 3), make(4, 3)
     expected = latest_rows_reference(rows, keys, fading, 10 * origin, time, 9)
     torch.testing.assert_close(latest_rows(keys, rows, fading, 10 * origin, time, 9), expected, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(("inputs", "hidden", "outputs"), [(32, 128, 32), (20, 32, 16), (3, 37, 5)])
+@pytest.mark.parametrize("with_bias", [False, True])
+def test_perceptron(kernel_device, inputs, hidden, outputs, with_bias):
+    shapes = [(2100, inputs), (hidden, inputs), (hidden,), (outputs, hidden), *[(outputs,)] * with_bias]
+    # Halves, and biases between them, so that no unit is within rounding of its bend.
+    tensors = [(torch.randint(-2, 3, shape) / 2 + (len(shape) == 1) / 8).to(kernel_device) for shape in shapes]
+    rest = [None] * (not with_bias)
+    assert_matches(
+        lambda *given: perceptron(*given, *rest), lambda *given: perceptron_reference(*given, *rest), tensors
+    )
 
 
 def test_unit_centroids(make):

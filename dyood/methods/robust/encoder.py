@@ -14,6 +14,7 @@ from dyood.errors import InputError
 from dyood.model.blocks.attention_encoder import AttentionEncoder
 from dyood.model.protocols import Encoder, Encoding, Plan, Problem
 from dyood.ops.linear import NarrowLinear
+from dyood.ops.perceptron import perceptron
 from dyood.ops.state_inputs import state_inputs
 from dyood.ops.states import States
 
@@ -30,8 +31,12 @@ class _Work(NamedTuple):
     past: Tensor  # the facts of the states' link labels, then of their link values
 
 
-def _perceptron(inputs: int) -> nn.Sequential:
-    return nn.Sequential(NarrowLinear(inputs, 2 * TRAITS), nn.ReLU(inplace=True), NarrowLinear(2 * TRAITS, TRAITS))
+class _Traits(nn.Sequential):
+    def __init__(self, inputs: int) -> None:
+        super().__init__(nn.Linear(inputs, 2 * TRAITS), nn.ReLU(), nn.Linear(2 * TRAITS, TRAITS))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return perceptron(x, *self.parameters())
 
 
 class RobustEncoder(Encoder):
@@ -80,9 +85,9 @@ class RobustEncoder(Encoder):
             raise InputError(f"relevance_rate must be positive, got {relevance_rate}")
         self.relevance_rate = relevance_rate
         self.relevance = nn.Parameter(torch.full((in_size,), _FIRST_RELEVANCE / relevance_rate), relevance)
-        self.own_traits = _perceptron(_CONTEXT)
+        self.own_traits = _Traits(_CONTEXT)
         past = self._shown + bool(self._links.values) * self._links.value_facts(ways)
-        self.past_traits = _perceptron(past) if past else None
+        self.past_traits = _Traits(past) if past else None
         self.attention = None
         if layers:
             self.attention = AttentionEncoder(
