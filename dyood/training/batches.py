@@ -17,6 +17,8 @@ from dyood.model.protocols import Batch, Block, Plan, Samples
 from dyood.ops.resident import resident
 from dyood.tasks.task import Task
 
+_FACTS_AT_ONCE, _ROOM_FOR_FACTS = 1 << 17, 1 << 26  # samples, and bytes that must be free for them
+
 
 class _Plans(NamedTuple):
     encoder: Plan
@@ -143,20 +145,32 @@ class Batches:
         )
 
     def _with_facts(self, index: int, block: Block, number: int) -> Samples:
-        turn, known = number % self.draws if block.varies else 0, self._kept[index].draws
-        if turn in known:
-            return known[turn]
-        samples = self._own_part(block.draw(np.random.default_rng((self.seed, index, turn))))
-        if samples.facts is None:
-            earlier = next(iter(known.values())).facts if known and self.world_size == 1 else None
-            fixed = 0 if earlier is None else block.fixed
-            facts = self.model.head_features(replace(samples, rows=samples.rows[:, fixed:]))
-            if earlier is not None and facts is not None:
-                facts = torch.cat([earlier[:fixed], facts])
-            samples = replace(samples, facts=facts)
-        if self.room.holds(samples.facts, samples.rows):
-            known[turn] = samples
-        return samples
+        known = self._kept[index].draws
+        turns = [(number + ahead) % self.draws for ahead in range(self.draws)] if block.varies else [0]
+        if turns[0] in known:
+            return known[turns[0]]
+
+        def draw(turn: int) -> Samples:
+            return self._own_part(block.draw(np.random.default_rng((self.seed, index, turn))))
+
+        # The draws of a small block meet the same nodes, so their facts cost much less together.
+        drawn = {turns[0]: (first := draw(turns[0]))}
+        together = _FACTS_AT_ONCE // max(1, len(first)) if self.room.left > _ROOM_FOR_FACTS else 0
+        drawn |= {turn: draw(turn) for turn in turns[1:together] if turn not in known}
+        if first.facts is None and self.model.head.reads_facts:
+            shared = block.fixed if self.world_size == 1 else 0
+            facts = self._facts([*drawn.values()], shared, next((each.facts for each in known.values()), None))
+            drawn = {turn: replace(drawn[turn], facts=own) for turn, own in zip(drawn, facts, strict=True)}
+        known |= {turn: each for turn, each in drawn.items() if self.room.holds(each.facts, each.rows)}
+        return drawn[turns[0]]
+
+    def _facts(self, draws: list[Samples], shared: int, earlier: Tensor | None) -> Sequence[Tensor | None]:
+        """Of some draws, whose first ``shared`` samples are the same, and are also those of the ``earlier`` facts."""
+        rows = [draws[0].rows[:, : shared if earlier is None else 0], *(each.rows[:, shared:] for each in draws)]
+        if (facts := self.model.head_features(replace(draws[0], rows=torch.cat(rows, dim=1)))) is None:
+            return [None] * len(draws)
+        common, *own = facts.split([each.shape[1] for each in rows])
+        return [torch.cat([common if earlier is None else earlier[:shared], each]) for each in own]
 
 
 def _shuffled(count: int, rng: np.random.Generator) -> Tensor:
