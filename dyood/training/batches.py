@@ -155,10 +155,11 @@ class Batches:
 
         # The draws of a small block meet the same nodes, so their facts cost much less together.
         drawn = {turns[0]: (first := draw(turns[0]))}
-        together = _FACTS_AT_ONCE // max(1, len(first)) if self.room.left > _ROOM_FOR_FACTS else 0
+        same_states = self.world_size == 1
+        together = _FACTS_AT_ONCE // max(1, len(first)) if same_states and self.room.left > _ROOM_FOR_FACTS else 0
         drawn |= {turn: draw(turn) for turn in turns[1:together] if turn not in known}
         if first.facts is None and self.model.head.reads_facts:
-            shared = block.fixed if self.world_size == 1 else 0
+            shared = block.fixed if same_states else 0
             facts = self._facts([*drawn.values()], shared, next((each.facts for each in known.values()), None))
             drawn = {turn: replace(drawn[turn], facts=own) for turn, own in zip(drawn, facts, strict=True)}
         known |= {turn: each for turn, each in drawn.items() if self.room.holds(each.facts, each.rows)}

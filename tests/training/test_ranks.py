@@ -29,6 +29,7 @@ CASES = {
         ("idida", {"batch_size": 25}),
         ("idida", {"sampling": "spatial"}),
         ("idida", {"sampling": "temporal"}),
+        ("dspa", {"flips": "uniform", "anchors": 20}),
         *((name, {"encoder": "erm"}) for name in ("irm", "vrex", "groupdro")),
         (DEFAULT_METHOD, {"dropout": 0}),
     ]

@@ -50,7 +50,7 @@ ROBUST = Method(
     encoders={"event": events.EventEncoder},
     defaults={"scaling": "whiten", "lr": 0.02},
     task_defaults={
-        "link": {"lr": 0.007, "steps": 16, "draws": 16, "patience": 8, "min_gain": 1e-3, "relevance_rate": 5.0},
+        "link": {"lr": 0.007, "steps": 16, "draws": 16, "patience": 8, "min_gain": 0.0015, "relevance_rate": 5.0},
         "node": {"width": 32, "layers": 3, "dropout": 0.25, "activity": False, "halvings": 3.0},
         "event": events.DEFAULTS,
         "edge": {"weight_decay": 0.01},

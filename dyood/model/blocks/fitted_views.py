@@ -59,6 +59,7 @@ class FittedViews(Views):
         self._linked, self._states, self._ends = (each.to(device) for each in (linked, states, ends))
         # A view's weights of the links, of the states' loops, and of an idle state's. A replay reads them here.
         self._weights = self.probability.new_empty(len(probability), union.num_links + len(states) + 1)
+        self.start_epoch(1)
 
     def _fit_snapshots(self, model: Model, task: Task) -> tuple[Tensor, Tensor]:
         """The ``[3, C]`` pairs that some view may flip, and their ``[K, C]`` probabilities."""
