@@ -14,6 +14,7 @@
 #include "pair_walks/cpu.h"
 #include "perceptron/cpu.h"
 #include "projection/cpu.h"
+#include "radix_sort/cpu.h"
 #include "shared_kernels.h"
 #include "state_inputs/cpu.h"
 
@@ -35,7 +36,7 @@ template <class T> void export_for(Export add) {
 
 void export_kernels(Export add) {
   export_for<float>(add), export_for<double>(add);
-  add(DYOOD_KERNEL(group_edges, int32_t));
+  add(DYOOD_KERNEL(group_edges, int32_t)), add(DYOOD_KERNEL(radix_sort, int64_t));
   add(DYOOD_KERNEL(linear_forward, float)), add(DYOOD_KERNEL(linear_backward, float));
   add(DYOOD_KERNEL(perceptron_forward, float)), add(DYOOD_KERNEL(perceptron_backward, float));
   add(DYOOD_KERNEL(pair_walks, float));

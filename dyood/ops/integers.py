@@ -8,11 +8,25 @@ from typing import Literal
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
+
+from dyood.ops import native
+
+_LEAST_RADIX_SORTED = 2048
 
 
 def sort(keys: Tensor) -> Tensor:
-    return torch.from_numpy(np.sort(keys.numpy())) if keys.is_cpu else keys.sort().values
+    return torch.from_numpy(_sorted_in_place(keys.numpy().copy())) if keys.is_cpu else keys.sort().values
+
+
+def _sorted_in_place(keys: NDArray[np.int64], first_bit: int = 0) -> NDArray[np.int64]:
+    """The bits below ``first_bit`` are in order already. On some CPUs NumPy's sort takes five times as long."""
+    if keys.ndim == 1 and len(keys) >= _LEAST_RADIX_SORTED and keys.dtype == np.int64:
+        native.sort_in_place(torch.from_numpy(keys), first_bit)
+    else:
+        keys.sort()
+    return keys
 
 
 def search(ordered: Tensor, keys: Tensor, side: Literal["left", "right"] = "left") -> Tensor:
@@ -37,10 +51,10 @@ def sort_with_order(keys: Tensor) -> tuple[Tensor, Tensor]:
     bits = len(keys).bit_length()
     if not keys.is_cpu or int(keys.numpy().max(initial=0)) >> (63 - bits):
         return keys.sort(stable=True)
-    # NumPy sorts values several times faster than positions, so each value carries its position in its low bits.
+    # Values sort several times faster than positions, so each value carries its position in its low bits.
     packed = keys.numpy().astype(np.int64, copy=False) << bits
     packed |= np.arange(len(keys))
-    packed.sort()
+    _sorted_in_place(packed, bits)
     return torch.from_numpy(packed >> bits), torch.from_numpy(packed & ((1 << bits) - 1))
 
 

@@ -1,10 +1,11 @@
 import numpy as np
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from operator_checks import random_edges
 
-from dyood.ops import EdgeHistory
+from dyood.ops import EdgeHistory, integers
 from dyood.ops.integers import distinct
 from dyood.ops.schedule import gpu_schedule
 
@@ -32,3 +33,16 @@ def test_the_index_is_the_same_without_numpy(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)
     monkeypatch.setattr(torch.Tensor, "numpy", None)
     assert all(map(torch.equal, arrays(), expected))
+
+
+@pytest.mark.parametrize("count", [2048, 20_000, 300_000])
+@pytest.mark.parametrize("mask", [0, 1, 0x3FFFC01F, (1 << 43) - 1, -1])
+def test_long_lists_are_sorted_on_any_number_of_threads(count, mask):
+    keys, threads = torch.randint(-(2**63), 2**63 - 1, (count,)) & mask, torch.get_num_threads()
+    expected = keys.sort(stable=True)
+    try:
+        torch.set_num_threads(3)
+        assert torch.equal(integers.sort(keys), expected.values)
+        assert mask < 0 or all(map(torch.equal, integers.sort_with_order(keys), expected))
+    finally:
+        torch.set_num_threads(threads)
