@@ -73,7 +73,7 @@ def allocate(like: Tensor, shape: Sequence[int] | None = None) -> Tensor:
 
 def sort_in_place(keys: Tensor, first_bit: int) -> None:
     """Sort contiguous int64 keys on the CPU by their bits from ``first_bit`` up, keeping the order of equals."""
-    fields = dict(keys=keys, count=len(keys), first_bit=first_bit)
+    fields: dict[str, Any] = dict(keys=keys, count=len(keys), first_bit=first_bit)
     _native.backends[CPU_BACKENDS[0]]["radix_sort", torch.int64].run(fields, torch.get_num_threads(), -1, 0)
 
 
