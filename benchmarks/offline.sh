@@ -33,6 +33,7 @@ test() { python3 -P -m pytest -q tests/ops tests/nn tests/methods tests/training
 sanitize() {
   local short="head_shapes and dtype1 or narrow_numbers and dtype0 or block_shape or test_feed_forward and 1003"
   short+=" or test_links and 37-5 or test_matches_the_reference and dtype1"
+  short+=" or dtype0 and (test_pair_decoder or test_fold or test_time_bias or test_group_variance or test_latest_rows)"
   for tool in memcheck racecheck; do
     PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool "$tool" --kernel-name kns=dyood --error-exitcode 1 \
       python3 -P -m pytest -q tests/ops -k "cuda and ($short)"

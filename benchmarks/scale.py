@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/scale.py [SCALE] [METHOD] [KEY=VALUE ...]
 
-It trains two epochs with validation, with a batch size of 65536, and then scores the validation and test snapshots.
+It trains four epochs with validation, with a batch size of 65536, and then scores the validation and test snapshots.
 """
 
 import resource
@@ -22,7 +22,7 @@ def main(scale: str = "1", method: str = "idida", *changes: str) -> None:
     start = time.perf_counter()
     trainer = Trainer(data, method, settings)
     print(f"{method} {settings}: set-up {time.perf_counter() - start:.1f} s", flush=True)
-    for _ in range(2):
+    for _ in range(4):
         number, _, _, seconds, _ = trainer.run_epoch()
         print(f"epoch {number}: {seconds:.1f} s, {1e6 * seconds / links:.1f} µs a training link, {peak()}", flush=True)
     start = time.perf_counter()

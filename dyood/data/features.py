@@ -54,4 +54,5 @@ class NodeFeatures:
         """``[n, width]`` features of the states (node, time), on their device; NaN before a node's first row."""
         origin = node.long() << TIME_BITS
         x, gap = latest_rows(self._keys, self.values, UNFADED, origin, time.long(), MAX_SNAPSHOTS - 1)
-        return x.masked_fill_(gap[:, None] < 0, torch.nan)
+        missing = gap[:, None] < 0
+        return x if x.is_cpu and not missing.any() else x.masked_fill_(missing, torch.nan)

@@ -99,7 +99,7 @@ class Model(nn.Module):
         )
         states = states.to(self.device if fits else _CPU)
         x = graph.inputs(self.swap(states) if self.swap and self.training else states)
-        return self.scaler(x if fits else x.pin_memory().to(self.device, non_blocking=True))
+        return self.scaler(x if fits else x.pin_memory().to(self.device, non_blocking=True), overwrite=True)
 
     def fitting_batch_size(self, graph: DynamicGraph, states: States, samples: int = 0) -> int:
         """How many of some samples, or of the states themselves, to take at once; 0 for all."""

@@ -41,8 +41,8 @@ class FeatureScaler(nn.Module):
             variances, axes = torch.linalg.eigh(standard.T @ standard / max(1, len(x)))
             self.rotation.copy_(axes * torch.where(variances > 1e-6, variances.rsqrt(), 0) @ axes.T)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, overwrite: bool = False) -> Tensor:
         if self.scaling == "none":
             return torch.where(x.isnan(), self.mean, x)
-        standard = (x - self.mean).mul_(self.scale).nan_to_num_().clamp_(-_LIMIT, _LIMIT)
+        standard = (x.sub_ if overwrite else x.sub)(self.mean).mul_(self.scale).nan_to_num_().clamp_(-_LIMIT, _LIMIT)
         return standard @ self.rotation if self.scaling == "whiten" else standard
