@@ -70,9 +70,12 @@ class Classification(LabelTask):
 
     def mean_score(self, part: Part, logits: Tensor) -> float | None:
         metrics.check_scores(logits.numpy())
-        return float(self.scoring(part, logits.device)(logits)) if len(logits) else None
+        return float(self._f1_and_precision(part, logits.device)(logits)) if len(logits) else None
 
     def scoring(self, part: Part, device: torch.device) -> Callable[[Tensor], Tensor]:
+        return self._f1_and_precision(part, device) if self.scores_on_device else super().scoring(part, device)
+
+    def _f1_and_precision(self, part: Part, device: torch.device) -> Callable[[Tensor], Tensor]:
         """The mean of macro-F1 and macro-AP. In both, a rare class counts as much as a common one."""
         actual, known = part.samples.target, len(self.problem.classes)
         column = torch.arange(known).expand(len(actual), -1)

@@ -56,7 +56,7 @@ class OfLinks(LabelTask):
 
 
 class EdgeTask(OfLinks, Classification):
-    regression = "edge_regression"
+    regression, scores_on_device = "edge_regression", False
 
     def mean_score(self, part: Part, logits: Tensor) -> float | None:
         """Half macro-AUC, and half the usual mean of macro-F1 and macro-AP.

@@ -188,6 +188,14 @@ def test_tensors_carry_a_links_label_as_their_last_value():
     assert fit(Dataset.from_graph(graph, task="edge"), "end_means").problem.classes == ("0", "1")
 
 
+@pytest.mark.parametrize("task", ["link", "node", "node_regression", "edge", "edge_regression"])
+def test_the_epoch_is_picked_by_the_tasks_own_score(task):
+    own = Trainer(usual(task), device="cpu").task
+    part, classes = own.validation_part(), len(own.problem.classes)
+    logits = torch.randn(len(part.samples), *[classes] * bool(classes))
+    assert float(own.scoring(part, logits.device)(logits)) == pytest.approx(own.mean_score(part, logits))
+
+
 def test_faded_sums_match_their_definition():
     rng = np.random.default_rng(0)
     (owner, time), values = rng.integers(9, size=(2, 60)), rng.normal(size=(60, 2)).astype(np.float32)

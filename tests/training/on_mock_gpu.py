@@ -59,7 +59,7 @@ def test_an_epoch_is_replayed_without_an_upload_and_with_one_read(method):
         (rated(environment="sign"), "vrex", {"encoder": "dspa"}),
         (small_dataset("node"), "robust", {"layers": 1}),
         (rated(), "robust", {"steps": 1}),
-        (rated(task="edge", label="sign"), "idida", {"layers": 1}),
+        (rated(task="edge", label="stars", regress=True), "idida", {"layers": 1}),
         (rated(task="edge", label="stars", regress=True), "robust", {}),
     ],
 )
